@@ -1,0 +1,1 @@
+//! Names the root cause in a job's log.

@@ -1,0 +1,3 @@
+from gpualert.door import main
+
+main()

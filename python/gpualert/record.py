@@ -1,0 +1,247 @@
+"""The JSON that the core writes: `run.json`, verdicts and events.
+
+Times are seconds since the epoch. Sizes are bytes unless the name says otherwise.
+"""
+
+from typing import Literal, TypedDict
+
+FORMAT = 1
+
+
+class LineJson(TypedDict):
+    line: int | None
+    """From 1, in `combined.log`. None for a fact from outside the log."""
+    text: str
+
+
+class EchoJson(LineJson):
+    count: int
+
+
+class FrameJson(TypedDict):
+    file: str
+    line: int
+    function: str
+
+
+class VerdictJson(TypedDict):
+    cause: str
+    """An id from `rules.toml`; `none` for a healthy run, `unknown` without evidence."""
+    title: str
+    """The cause in a few words, such as "CUDA out of memory"."""
+    evidence: LineJson | None
+    context: list[LineJson]
+    """A few cleaned lines around the evidence, the evidence among them."""
+    exception: str | None
+    frame: FrameJson | None
+    rank: int | None
+    host: str | None
+    echoes: list[EchoJson]
+    first_hand: bool
+    """False when the log shows only what another process's failure did to this one."""
+    retry: bool
+    advice: str
+    source: str | None
+    """The log that holds the evidence, where several were read."""
+
+
+class Gap(TypedDict):
+    """Output that was echoed and diagnosed but did not reach the log files."""
+
+    bytes: int
+    reason: str
+
+
+class Usage(TypedDict):
+    peak_memory: int | None
+    """Of the largest process."""
+    cpu_seconds: float
+
+
+class Space(TypedDict):
+    path: str
+    free: int
+    total: int
+
+
+class HostEvidence(TypedDict):
+    oom_kills: int | None
+    """OOM kills in the job's cgroup while it ran; None where unknown or not looked up."""
+    memory_limit: int | None
+    space: list[Space]
+    """Filled when a full disk or shared memory is the cause."""
+
+
+class Gpu(TypedDict):
+    index: int
+    uuid: str
+    model: str
+    memory_total_mib: int | None
+    peak_memory_mib: int | None
+    mean_utilization: float | None
+    last_utilization: float | None
+    energy_wh: float | None
+    throttling: list[str]
+    new_ecc_errors: int | None
+
+
+class GpuProcess(TypedDict):
+    pid: int
+    name: str
+    gpu: int | None
+    memory_mib: int | None
+
+
+class GpuEvidence(TypedDict):
+    driver: str | None
+    devices: list[Gpu]
+    xids: list[str]
+    """New Xid lines of the kernel log."""
+    others: list[GpuProcess]
+    """After an out-of-memory error: other processes that hold memory on these devices."""
+    problem: str | None
+    """Why the figures are missing or partial, such as a hung nvidia-smi."""
+
+
+class Alert(TypedDict):
+    kind: Literal["nan", "stall", "idle_gpu"]
+    at: float
+    detail: str
+    """A sentence, such as "No output for 12m"."""
+    evidence: LineJson | None
+    busy_cpus: float | None
+    """Cores that the job's processes were using when the alert was raised."""
+    python_pids: list[int]
+    recovered_at: float | None
+
+
+class Attempt(TypedDict):
+    number: int
+    folder: str
+    """Where its three logs are."""
+    started: float
+    ended: float
+    exit_code: int
+    verdict: VerdictJson
+
+
+class SlurmRequired(TypedDict):
+    job_id: str
+    step_id: str | None
+    array_id: str | None
+    """Such as "11_1"."""
+    name: str | None
+    nodes: str | None
+    node: str | None
+    task: int | None
+    tasks: int | None
+    """Both set only for a task started by srun."""
+    restarts: int
+    shielded: bool
+    """A batch shell stands between Slurm and the wrapper, and may keep signals from it."""
+
+
+class Slurm(SlurmRequired, total=False):
+    """The optional keys come from asking Slurm; the front end adds them."""
+
+    state: str
+    time_limit: float | None
+    elapsed: float | None
+    memory_requested: int | None
+    memory_used: int | None
+    resubmit: str
+    """A command that submits the job again, without a faulty node."""
+
+
+Status = Literal[
+    "running", "succeeded", "failed", "diverged", "timed_out", "stopped", "cancelled", "lost"
+]
+"""`diverged`: exit 0 with a loss that stayed NaN. `timed_out`: by `-t`. `stopped`: by
+`--stop-on`. `cancelled`: a signal from outside ended it. `lost` is never written by the core."""
+
+
+class Options(TypedDict):
+    attach: list[str]
+    email_to: list[str]
+    dry_run: bool
+    notify: bool
+    verbose: bool
+    quiet: bool
+    timeout: float | None
+
+
+class Run(TypedDict):
+    """`run.json`. While the job runs, the file's mtime is refreshed every ten seconds."""
+
+    format: int
+    id: str
+    """The folder's name."""
+    folder: str | None
+    """None when no folder could be made anywhere."""
+    name: str | None
+    command: list[str]
+    cwd: str
+    host: str
+    user: str
+    boot_id: str | None
+    pid: int
+    """The wrapper's."""
+    started: float
+    ended: float | None
+    status: Status
+    exit_code: int | None
+    """In shell form, and the wrapper's own."""
+    signal: str | None
+    """What killed the job, such as "SIGKILL"."""
+    signals_received: list[str]
+    options: Options
+    verdict: VerdictJson | None
+    output_bytes: int
+    gap: Gap | None
+    warnings: list[str]
+    """Sentences for the owner about trouble on our side."""
+    usage: Usage | None
+    host_evidence: HostEvidence | None
+    gpu: GpuEvidence | None
+    alerts: list[Alert]
+    attempts: list[Attempt]
+    """Earlier attempts under `--retry`. The folder's own logs are the last attempt's."""
+    slurm: Slurm | None
+
+
+EventKind = Literal[
+    "started", "alive", "progress", "alert", "recovered", "terminating", "finished", "lost"
+]
+
+
+class Outcome(TypedDict):
+    status: Status
+    cause: str
+
+
+class Event(TypedDict):
+    """What the core writes to the front end's stdin."""
+
+    kind: EventKind
+    sequence: int
+    """Counts this run's events from 1."""
+    run: Run
+    """In a `terminating` event, its status and verdict are those of a job stopped now."""
+    tail: str
+    """The last 32 KiB of output, raw; it is there even when the disk is full."""
+    alert: Alert | None
+    notify: bool
+    """False when the event is only for the ping URL and the metrics file."""
+    earlier: Outcome | None
+    """What the owner was told by the `terminating` event."""
+    tasks_folder: str | None
+    """Set when this event speaks for all the tasks of a Slurm step."""
+
+
+class Reply(TypedDict):
+    """The one line that the front end prints, once the event is spooled or needs nothing."""
+
+    status: Status
+    verdict: VerdictJson | None
+    slurm: Slurm | None
+    """All three as corrected by Slurm's word; the core stores them."""
