@@ -1,0 +1,8 @@
+#[derive(serde::Deserialize)]
+pub struct CauseEntry {
+    pub id: String,
+    pub title: String,
+    #[serde(default)]
+    pub retry: bool,
+    pub advice: String,
+}
