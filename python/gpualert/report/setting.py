@@ -1,0 +1,102 @@
+"""Where and on what the job ran: the command, the GPUs and Slurm."""
+
+import shlex
+import time
+from collections.abc import Sequence
+
+from gpualert import text
+from gpualert.record import Gpu, Run
+from gpualert.report.document import Block, Part, Prose, code, facts
+from gpualert.report.heading import elapsed
+
+
+def describe_run(run: Run, commit: str | None, logs: Sequence[str]) -> Part:
+    """`run["command"]` must be masked already: quoting hides a secret's name from the redactor."""
+    usage, seconds, status = run["usage"], elapsed(run), run["exit_code"]
+    killed = f" ({run['signal']})" if run["signal"] else ""
+    timeout = run["options"]["timeout"]
+    limit = f" of {text.duration(timeout)} allowed" if timeout else ""
+    peak = usage["peak_memory"] if usage else None
+    rows = facts(
+        ("Exit status", None if status is None else f"{status}{killed}"),
+        ("Signals received", ", ".join(run["signals_received"])),
+        ("Started", time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(run["started"]))),
+        ("Duration", None if seconds is None else text.duration(seconds) + limit),
+        ("CPU time", text.duration(usage["cpu_seconds"]) if usage else None),
+        ("Peak memory", f"{text.memory(peak)} (largest process)" if peak else None),
+        ("Host", run["host"] and run["host"] + (f", as {run['user']}" if run["user"] else "")),
+        ("Directory", run["cwd"]),
+        ("Git commit", commit),
+        ("Run id", run["id"] if run["folder"] else None),
+        ("Output", text.size(run["output_bytes"]) if run["output_bytes"] else None),
+        *(("Full log", path) for path in logs),
+    )
+    command = [code(shlex.join(run["command"]))] if run["command"] else []
+    return Part("Run", [*command, *rows])
+
+
+def describe_gpus(run: Run) -> Part:
+    gpu = run["gpu"]
+    if not gpu:
+        return Part("GPUs", [])
+    rows = [(f"GPU {device['index']}", _describe_gpu(device, run)) for device in gpu["devices"]]
+    for other in gpu["others"]:
+        held = text.memory(other["memory_mib"] * 2**20) if other["memory_mib"] else "memory"
+        where = "" if other["gpu"] is None else f" on GPU {other['gpu']}"
+        rows.append(("Other process", f"{other['name']} (pid {other['pid']}) holds {held}{where}"))
+    blocks: list[Block] = facts(*rows, ("Driver", gpu["driver"]))
+    blocks += [Prose("New in the kernel log:"), code(*gpu["xids"])] if gpu["xids"] else []
+    blocks += [Prose(gpu["problem"])] if gpu["problem"] else []
+    return Part("GPUs", blocks)
+
+
+def describe_slurm(run: Run) -> Part:
+    slurm = run["slurm"]
+    if not slurm:
+        return Part("Slurm", [])
+    job = slurm["job_id"]
+    if slurm["array_id"] and slurm["array_id"] != job:
+        job = f"{slurm['array_id']} (id {job})"
+    used, allowed = slurm.get("elapsed") or elapsed(run), slurm.get("time_limit")
+    taken, requested = slurm.get("memory_used"), slurm.get("memory_requested")
+    verdict = run["verdict"]
+    advised = verdict is not None and verdict["cause"] != "none"
+    rows = facts(
+        ("Job", job + (f", {slurm['name']}" if slurm["name"] else "")),
+        ("Step", slurm["step_id"]),
+        ("State", slurm.get("state")),
+        ("Nodes", slurm["nodes"] or slurm["node"]),
+        ("Tasks", str(slurm["tasks"]) if slurm["tasks"] else None),
+        ("Restarts", str(slurm["restarts"]) if slurm["restarts"] else None),
+        ("Time", _compare(used and text.duration(used), allowed and text.duration(allowed))),
+        ("Memory", _compare(taken and text.memory(taken), requested and text.memory(requested))),
+        ("Resubmit", None if advised else slurm.get("resubmit")),
+    )
+    return Part("Slurm", rows)
+
+
+def _compare(used: str | float | None, requested: str | float | None) -> str:
+    return " of ".join(
+        filter(
+            None, [f"{used} used" if used else "", f"{requested} requested" if requested else ""]
+        )
+    )
+
+
+def _describe_gpu(device: Gpu, run: Run) -> str:
+    notes = [device["model"]]
+    if (peak := device["peak_memory_mib"]) is not None:
+        total = device["memory_total_mib"]
+        capacity = f" of {text.memory(total * 2**20)}" if total else ""
+        notes.append(f"peak {text.memory(peak * 2**20)}{capacity}")
+    if (now := device["last_utilization"]) is not None and run["status"] == "running":
+        notes.append(f"{now:.0f}% busy now")
+    if (mean := device["mean_utilization"]) is not None:
+        notes.append(f"{mean:.0f}% busy on average")
+    if energy := device["energy_wh"]:
+        notes.append(f"{energy / 1000:.1f} kWh" if energy >= 1000 else f"{energy:.3g} Wh")
+    if device["throttling"]:
+        notes.append(f"throttled ({', '.join(device['throttling'])})")
+    if errors := device["new_ecc_errors"]:
+        notes.append(text.counted(errors, "new ECC error"))
+    return ", ".join(notes)

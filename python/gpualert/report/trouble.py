@@ -1,0 +1,164 @@
+"""The top of a report: what went wrong, the evidence for it, and what to do."""
+
+from gpualert import text
+from gpualert.record import Alert, EventKind, Run, VerdictJson
+from gpualert.report.document import Block, Code, Facts, Line, Part, Prose, code, facts
+
+_ALERT_ADVICE = {
+    "nan": "A loss that stays NaN rarely recovers. Stop the job, and resume from an earlier "
+    "checkpoint with a lower learning rate, gradient clipping or bf16. With --stop-on nan, "
+    "gpualert stops such a job itself.",
+    "stall": "Idle CPUs point to a deadlock or a hung file system; busy ones to a silent phase, "
+    "or to ranks that wait in a collective. If the silence is normal, allow more with --stall. "
+    "With --stop-on stall, gpualert stops such a job itself.",
+    "idle_gpu": "Check that the model and the data are moved to the GPU, and that the job is not "
+    "waiting for its input.",
+}
+_LOST = (
+    "The job and gpualert vanished together, with no exit status: the machine went down, or both "
+    "were killed with SIGKILL. The log holds what the job wrote until then."
+)
+_SHIELDED = (
+    "The batch shell stands between Slurm and gpualert, so the signal at a time limit or scancel "
+    "may never arrive: the job cannot checkpoint, and no report is sent until later. Start the "
+    "script's last command with exec (or srun):"
+)
+
+
+def describe_trouble(run: Run, kind: EventKind, alert: Alert | None) -> list[Part]:
+    if alert and kind in ("alert", "recovered"):
+        return _describe_alert(alert, kind == "recovered")
+    opening: list[Block] = []
+    if kind == "terminating":
+        opening.append(
+            Prose("The job was told to stop, and was still shutting down at this point.")
+        )
+    if kind == "lost" or run["status"] == "lost":
+        opening.append(Prose(_LOST, urgent=True))
+    if run["status"] == "diverged":
+        opening.append(
+            Prose("The job exited with status 0, but its loss turned NaN and stayed so.")
+        )
+    if run["status"] == "stopped":
+        opening.append(Prose("gpualert stopped the job, as --stop-on asks."))
+    verdict = run["verdict"]
+    if not verdict or verdict["cause"] == "none":
+        return [Part("", opening, in_chat=True)]
+    return [
+        Part("", opening, in_chat=True),
+        Part("Evidence", [*_quote_evidence(verdict), *_locate(run, verdict)], in_chat=True),
+        Part("What to do", _advise(run, verdict), in_chat=True),
+    ]
+
+
+def describe_echoes(run: Run) -> Part:
+    echoes = run["verdict"]["echoes"] if run["verdict"] else []
+    lines = [
+        Line(echo["text"] + (f"  (×{echo['count']})" if echo["count"] > 1 else ""), echo["line"])
+        for echo in echoes
+    ]
+    return Part("Later errors, set aside as echoes", [Code(lines)] if lines else [])
+
+
+def describe_attempts(run: Run) -> Part:
+    """The story of `--retry`."""
+    rows = [
+        (
+            f"Attempt {attempt['number']}",
+            f"{attempt['verdict']['title']}, exit status {attempt['exit_code']} after "
+            f"{text.duration(attempt['ended'] - attempt['started'])}. Logs: {attempt['folder']}",
+        )
+        for attempt in run["attempts"]
+    ]
+    last = (f"Attempt {len(rows) + 1}", f"{run['status'].replace('_', ' ')} (this report)")
+    return Part("Attempts", [Facts([*rows, last])] if rows else [])
+
+
+def describe_past_alerts(run: Run, current: Alert | None) -> Part:
+    rows = []
+    for alert in run["alerts"]:
+        if current and (alert["kind"], alert["at"]) == (current["kind"], current["at"]):
+            continue
+        ending = "It did not recover."
+        if alert["recovered_at"] is not None:
+            ending = f"It recovered after {text.duration(alert['recovered_at'] - alert['at'])}."
+        when = f"After {text.duration(alert['at'] - run['started'])}"
+        rows.append((when, f"{alert['detail'].rstrip('.')}. {ending}"))
+    return Part("Alerts during the run", facts(*rows))
+
+
+def describe_warnings(run: Run, problems: list[str]) -> Part:
+    """Trouble on our side, which the owner must not mistake for the job's."""
+    blocks: list[Block] = []
+    if gap := run["gap"]:
+        missing = f"The log lacks {text.size(gap['bytes'])} of output: {gap['reason'].rstrip('.')}."
+        blocks.append(Prose(f"{missing} That output was still shown and diagnosed."))
+    blocks += [Prose(warning) for warning in [*run["warnings"], *problems]]
+    if run["slurm"] and run["slurm"]["shielded"]:
+        blocks += [Prose(_SHIELDED), code("exec gpualert run ...")]
+    return Part("Warnings", blocks)
+
+
+def _describe_alert(alert: Alert, recovered: bool) -> list[Part]:
+    detail = alert["detail"].rstrip(".")
+    if recovered:
+        lasted = text.duration((alert["recovered_at"] or alert["at"]) - alert["at"])
+        story = f"The job recovered {lasted} after the alert ({detail}), and is still running."
+        return [Part("", [Prose(story)], in_chat=True)]
+    blocks: list[Block] = [Prose(f"{detail}. The job is still running.")]
+    if evidence := alert["evidence"]:
+        blocks.append(Code([Line(evidence["text"], evidence["line"], decisive=True)]))
+    if (cores := alert["busy_cpus"]) is not None:
+        blocks += facts(
+            ("CPUs", f"{'busy' if cores >= 0.05 else 'idle'}, {cores:.1f} cores in use")
+        )
+    advice = Prose(_ALERT_ADVICE[alert["kind"]], urgent=True)
+    return [Part("Evidence", blocks, in_chat=True), Part("What to do", [advice], in_chat=True)]
+
+
+def _quote_evidence(verdict: VerdictJson) -> list[Block]:
+    evidence = verdict["evidence"]
+    if not evidence:
+        return []
+    lines = [
+        Line(line["text"], line["line"], decisive=line == evidence) for line in verdict["context"]
+    ]
+    if not any(line.decisive for line in lines):
+        # A line that a progress bar redrew, or that ranks shared, differs from its evidence.
+        lines = [line for line in lines if line.number is None or line.number != evidence["line"]]
+        lines.append(Line(evidence["text"], evidence["line"], decisive=True))
+        lines.sort(key=lambda line: line.number or float("inf"))
+    return [Code(lines)]
+
+
+def _locate(run: Run, verdict: VerdictJson) -> list[Block]:
+    frame, rank, host = verdict["frame"], verdict["rank"], verdict["host"]
+    first = " on ".join(filter(None, ["" if rank is None else f"rank {rank}", host]))
+    quoted = verdict["evidence"]["text"] if verdict["evidence"] else ""
+    exception = verdict["exception"]
+    rows = [
+        ("Exception", exception if exception and exception not in quoted else None),
+        ("Your code", frame and f"{frame['file']}:{frame['line']} in {frame['function']}"),
+        ("First to fail", first),
+        ("In log", verdict["source"]),
+    ]
+    if host_evidence := run["host_evidence"]:
+        kills, limit = host_evidence["oom_kills"], host_evidence["memory_limit"]
+        if kills:
+            under = f", under a limit of {text.memory(limit)}" if limit else ""
+            rows.append(("OOM killer", f"{text.counted(kills, 'kill')} in the job's cgroup{under}"))
+        elif kills == 0 and run["signal"] == "SIGKILL":
+            rows.append(("OOM killer", "did not act in the job's cgroup"))
+        for space in host_evidence["space"]:
+            room = f"{text.size(space['free'])} of {text.size(space['total'])} on {space['path']}"
+            rows.append(("Free space", room))
+    return facts(*rows)
+
+
+def _advise(run: Run, verdict: VerdictJson) -> list[Block]:
+    blocks: list[Block] = [Prose(verdict["advice"], urgent=True)] if verdict["advice"] else []
+    if verdict["retry"] and not run["attempts"] and "retry" not in verdict["advice"].lower():
+        blocks.append(Prose("Running it again may be enough."))
+    if run["slurm"] and (resubmit := run["slurm"].get("resubmit")):
+        blocks += [Prose("To submit the job again:"), code(resubmit)]
+    return blocks
