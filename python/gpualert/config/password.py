@@ -1,0 +1,138 @@
+"""Finds the mail password. No message here ever holds it."""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gpualert import paths
+from gpualert.config.settings import PASSWORD_VARIABLE, Smtp
+
+# GPUAlert 0.1.6 files the password under this service and the SMTP user name too.
+_KEYRING_SERVICE = "gpualert"
+_KEYRING_SECONDS = 5
+_COMMAND_SECONDS = 10
+
+
+class NoPassword(Exception):
+    """Says why, and how to mend it."""
+
+
+class Password(NamedTuple):
+    value: str
+    source: str
+
+    def __repr__(self) -> str:
+        return f"Password(from {self.source})"
+
+
+def find_password(smtp: Smtp) -> Password:
+    """The password from the first source that is set. May take up to ten seconds."""
+    if value := os.environ.get(PASSWORD_VARIABLE):
+        return Password(value, PASSWORD_VARIABLE)
+    if smtp.password:
+        return Password(smtp.password, "smtp.password")
+    if smtp.password_command:
+        return Password(_run_password_command(smtp.password_command), "smtp.password_command")
+    if smtp.password_file:
+        return Password(read_password_file(smtp.password_file), smtp.password_file)
+    if smtp.password_backend == "env":
+        raise NoPassword(f'{PASSWORD_VARIABLE} is not set, and smtp.password_backend is "env"')
+    trouble = ""
+    try:
+        if stored := _ask_keyring(smtp.username):
+            return Password(stored, "the keyring")
+    except NoPassword as error:
+        trouble = f" ({error})"
+    remedy = f"`gpualert config --init`, or set {PASSWORD_VARIABLE}"
+    if os.path.exists(sealed := paths.home() / "secret.enc"):
+        raise NoPassword(
+            f"the password that GPUAlert 0.1.6 left in {sealed} cannot be read; "
+            f"enter it again with {remedy}"
+        )
+    raise NoPassword(f"no password for {smtp.username}{trouble}; enter it with {remedy}")
+
+
+def read_password_file(path: str) -> str:
+    """The file's first line."""
+    try:
+        # Without O_NONBLOCK, a named pipe with no writer would hang the report.
+        descriptor = os.open(os.path.expanduser(path), os.O_RDONLY | os.O_NONBLOCK)
+        with open(descriptor, encoding="utf-8-sig") as file:
+            line = file.readline(65536).rstrip("\n")
+    except OSError as error:
+        raise NoPassword(f"cannot read smtp.password_file {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise NoPassword(f"smtp.password_file {path} is not UTF-8 text") from None
+    if not line:
+        raise NoPassword(f"the first line of smtp.password_file {path} is empty")
+    return line
+
+
+def store_in_keyring(username: str, password: str) -> bool:
+    """False where there is no keyring that gives the password back."""
+    import keyring
+
+    try:
+        _call_keyring(lambda: keyring.set_password(_KEYRING_SERVICE, username, password))
+        return _ask_keyring(username) == password
+    except NoPassword:
+        return False
+
+
+def remove_from_keyring(username: str) -> bool:
+    """True if there was an entry, and it is gone."""
+    import keyring
+
+    try:
+        if not _ask_keyring(username):
+            return False
+        _call_keyring(lambda: keyring.delete_password(_KEYRING_SERVICE, username))
+    except NoPassword:
+        return False
+    return True
+
+
+def _ask_keyring(username: str) -> str | None:
+    import keyring
+
+    return _call_keyring(lambda: keyring.get_password(_KEYRING_SERVICE, username))
+
+
+def _call_keyring(call: Callable[[], str | None]) -> str | None:
+    """A locked keyring waits for ever on a dialog that nobody sees, hence the thread."""
+    answers: list[str | None] = []
+
+    def ask() -> None:
+        try:  # noqa: SIM105
+            answers.append(call())
+        except Exception:
+            pass  # Each backend has errors of its own, and all mean the same to us.
+
+    thread = threading.Thread(target=ask, daemon=True)
+    thread.start()
+    thread.join(_KEYRING_SECONDS)
+    if thread.is_alive():
+        raise NoPassword(f"the keyring did not answer within {_KEYRING_SECONDS} s")
+    if not answers:
+        raise NoPassword("no keyring is available here")
+    return answers[0]
+
+
+def _run_password_command(command: str) -> str:
+    import subprocess
+
+    from gpualert.config.programs import run_program
+
+    try:
+        status, output, _ = run_program(["/bin/sh", "-c", command], b"", _COMMAND_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise NoPassword(f"smtp.password_command took more than {_COMMAND_SECONDS} s") from None
+    except OSError as error:
+        raise NoPassword(f"cannot start smtp.password_command: {error.strerror}") from None
+    # What it printed is left out of the messages, since it may be the password.
+    if status != 0:
+        raise NoPassword(f"smtp.password_command exited with {status}; try it in a shell")
+    if not (line := output.partition("\n")[0].rstrip("\r")):
+        raise NoPassword("smtp.password_command printed no password")
+    return line

@@ -1,0 +1,43 @@
+"""Runs a program that the settings name: the password command, or sendmail."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from typing import BinaryIO
+
+
+def run_program(argv: list[str], stdin: bytes, seconds: float) -> tuple[int, str, str]:
+    """Its status, stdout and stderr. On `TimeoutExpired` it is dead, with its children.
+
+    The input is a file, since sendmail would take a pipe cut short by our death for a whole
+    message. The outputs are files, since a daemon that it leaves (gpg-agent, a mail queue
+    runner) would hold a pipe open.
+    """
+    with _scratch_file() as given, _scratch_file() as output, _scratch_file() as errors:
+        given.write(stdin)
+        given.seek(0)
+        process = subprocess.Popen(
+            argv, stdin=given, stdout=output, stderr=errors, start_new_session=True
+        )
+        try:
+            status = process.wait(seconds)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.poll()
+            raise
+        printed, complained = (
+            os.pread(file.fileno(), 65536, 0).decode(errors="replace") for file in (output, errors)
+        )
+        return status, printed, complained
+
+
+def _scratch_file() -> BinaryIO:
+    """In memory where the system can: a password stays off the disk, which may also be full."""
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):
+        with contextlib.suppress(OSError):
+            return open(os.memfd_create("gpualert"), "w+b")
+    return tempfile.TemporaryFile()

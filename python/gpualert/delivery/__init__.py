@@ -1,0 +1,143 @@
+"""Gets a notification to every configured destination, at least once."""
+
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+
+from gpualert.config import Config
+from gpualert.delivery import outbox
+from gpualert.delivery.channels import has_mail_transport, list_destinations
+from gpualert.delivery.clock import PATIENCE, Clock
+from gpualert.delivery.courier import Courier, summarize
+from gpualert.delivery.message import compose, parse_recipients
+from gpualert.delivery.outbox import Damaged, Entry, Record
+from gpualert.delivery.result import Result, one_line
+from gpualert.notification import Notification
+
+__all__ = ["Result", "deliver", "is_configured", "send_directly"]
+
+# For a slow upload. The core ends the front end after 60 s.
+_CEILING = 50.0
+
+
+def is_configured(config: Config, recipients: Sequence[str] = ()) -> bool:
+    """Whether a notification has anywhere to go."""
+    return bool(list_destinations(config, recipients))
+
+
+def deliver(
+    notification: Notification,
+    config: Config,
+    *,
+    recipients: Sequence[str] = (),
+    on_spooled: Callable[[], object] | None = None,
+) -> list[Result]:
+    """Spools the notification, sends it, then sends what else waits. Never raises.
+
+    `on_spooled` is called once: when the notification is safe on disk or, if it cannot be
+    stored, after the attempt to send it. A key that was already sent is not sent again.
+    `recipients` replace the configured addresses. Dead servers cost under 15 s in all.
+    """
+    callbacks = [on_spooled] if on_spooled else []
+
+    def announce() -> None:
+        with contextlib.suppress(Exception):  # Such as a core that no longer listens.
+            while callbacks:
+                callbacks.pop()()
+
+    results = []
+    try:
+        if recipients and not has_mail_transport(config):
+            reason = "no mail server is set up; run `gpualert config --init`"
+            results.append(
+                Result("mail", "refused", one_line(", ".join(recipients)), reason, False)
+            )
+        if is_configured(config, recipients):
+            courier, clock = Courier(config), Clock(PATIENCE, _CEILING)
+            record, message = _prepare(notification, config, recipients)
+            results += _spool_and_send(record, message, courier, clock, announce)
+            results += _send_backlog(courier, clock, Entry(notification.key).key)
+            outbox.tidy()
+    except Exception as error:
+        detail = one_line(f"Delivery failed: {type(error).__name__}: {error}")
+        results.append(Result("outbox", "refused", detail=detail, kept=False))
+    announce()
+    return results
+
+
+def send_directly(
+    notification: Notification, config: Config, recipients: Sequence[str] = ()
+) -> list[Result]:
+    """One attempt that leaves nothing in the outbox, for a test message."""
+    record, message = _prepare(notification, config, recipients)
+    results = Courier(config).send(record, lambda: message, Clock(PATIENCE, _CEILING))
+    return [result._replace(kept=False) for result in results]
+
+
+def _prepare(
+    notification: Notification, config: Config, recipients: Sequence[str]
+) -> tuple[Record, bytes]:
+    record = Record(
+        format=outbox.FORMAT,
+        key=notification.key,
+        run_id=notification.run_id,
+        created=time.time(),
+        level=notification.level,
+        subject=one_line(notification.subject),
+        summary=notification.summary,
+        attempts=0,
+        destinations=list_destinations(config, recipients),
+    )
+    addresses = parse_recipients(recipients or config.email.to_addresses)
+    return record, compose(notification, config, addresses)
+
+
+def _spool_and_send(
+    record: Record, message: bytes, courier: Courier, clock: Clock, announce: Callable[[], None]
+) -> list[Result]:
+    entry = Entry(record["key"])
+    try:
+        claimed = entry.create(record, message) or entry.claim()
+    except (OSError, Damaged) as error:
+        if entry.was_sent():
+            return [_ALREADY_SENT]
+        why = getattr(error, "strerror", error)
+        lost = f"; it could not be kept in {outbox.folder()} ({why}), so use `gpualert resend`"
+        return [
+            result
+            if result.state == "sent"
+            else result._replace(state="refused", detail=result.detail + lost, kept=False)
+            for result in courier.send(record, lambda: message, clock)
+        ]
+    announce()
+    if not claimed:
+        return [Result("outbox", "waiting", detail="Another process is sending this notification.")]
+    if results := courier.send_entry(entry, clock):
+        return results
+    return [_ALREADY_SENT] if entry.was_sent() else summarize(entry.read()["destinations"])
+
+
+_ALREADY_SENT = Result("outbox", "sent", detail="This notification has been sent already.")
+
+
+def _send_backlog(courier: Courier, clock: Clock, own_key: str) -> list[Result]:
+    """Uses what is left of the patience. A slow upload earns no more here: `flush` has time."""
+    sent = refused = 0
+    with contextlib.suppress(OSError):
+        for entry in outbox.list_entries():
+            # An attempt that is cut short may arrive all the same, and then arrives twice.
+            if (seconds := PATIENCE - clock.elapsed()) < PATIENCE / 4:
+                break
+            with contextlib.suppress(OSError, Damaged):  # `outbox` and `doctor` report these.
+                if entry.key != own_key and courier.can_advance(entry.read()) and entry.claim():
+                    states = [each.state for each in courier.send_entry(entry, Clock(seconds, 0))]
+                    sent += "sent" in states
+                    refused += "refused" in states
+    results = []
+    if sent:
+        detail = f"Earlier notifications sent from the outbox: {sent}."
+        results.append(Result("outbox", "sent", detail=detail))
+    if refused:
+        detail = f"Earlier notifications refused: {refused}. See `gpualert outbox`."
+        results.append(Result("outbox", "refused", detail=detail))
+    return results

@@ -1,0 +1,244 @@
+"""Notifications on disk, until every destination has them.
+
+    outbox/KEY/message.eml    the mail
+    outbox/KEY/entry.json     the chat text, and the state of each destination
+    outbox/KEY/free           or claim.TIME.PID.MACHINE: who may send it
+    sent/KEY                  empty; keeps the key from being sent again
+
+Every step is a rename, which is atomic on NFS too, where locks may be local to a node.
+A sender may be killed between any two steps.
+"""
+
+import contextlib
+import json
+import os
+import re
+import time
+from pathlib import Path
+from typing import TypedDict
+
+from gpualert import paths
+from gpualert.delivery.result import State
+from gpualert.notification import Level
+
+FORMAT = 1
+
+CLAIM_SECONDS = 600
+"""Twice as long as any sender works on one entry, which leaves room for clocks that differ."""
+
+_DAY = 86400
+_REMEMBER_DAYS = 30
+
+
+class Destination(TypedDict):
+    channel: str
+    """`mail`, or a chat URL's scheme."""
+    target: str
+    """An address, or the fingerprint of a chat URL: the URL itself is a secret."""
+    state: State
+    detail: str
+
+
+class Record(TypedDict):
+    format: int
+    key: str
+    run_id: str | None
+    created: float
+    level: Level
+    subject: str
+    summary: str
+    attempts: int
+    destinations: list[Destination]
+
+
+class Damaged(Exception):
+    """An entry that this release cannot read. It is left alone."""
+
+
+def folder() -> Path:
+    return paths.home() / "outbox"
+
+
+class Entry:
+    """One notification's folder. Only the holder of its claim may change it."""
+
+    def __init__(self, key: str) -> None:
+        self.key = re.sub(r"^\.|[/\0]", "_", key)
+        self.path = folder() / self.key
+        self.message_path = self.path / "message.eml"
+        self._receipt = paths.home() / "sent" / self.key
+        self._claim: Path | None = None
+
+    def create(self, record: Record, message: bytes) -> bool:
+        """Stores and claims it; False if the key is there already. Raises `OSError`."""
+        _make_private_folder(folder())
+        draft = _scratch_path()
+        claim = _name_claim()
+        try:
+            draft.mkdir(0o700)
+            _write(draft / "message.eml", message)
+            _write(draft / "entry.json", json.dumps(record).encode())
+            (draft / claim).touch(0o600)
+            draft.rename(self.path)
+        except OSError:
+            _remove_folder(draft)
+            if (self.path / "entry.json").exists():
+                return False
+            raise
+        self._claim = self.path / claim
+        return True
+
+    def claim(self) -> bool:
+        """True for exactly one of those who ask at once. False also if the entry is gone."""
+        try:
+            if token := self._find_open_token():
+                self._claim = (self.path / token).rename(self.path / _name_claim())
+                return True
+        except FileNotFoundError:
+            pass
+        return False
+
+    def is_busy(self) -> bool:
+        try:
+            return not self._find_open_token()
+        except OSError:
+            return False
+
+    def release(self) -> None:
+        if self._claim:
+            with contextlib.suppress(OSError):  # Then it expires.
+                self._claim.rename(self.path / "free")
+            self._claim = None
+
+    def read(self) -> Record:
+        path = self.path / "entry.json"
+        try:
+            record: Record = json.loads(path.read_bytes())
+            if record["format"] > FORMAT:
+                raise Damaged(f"{path} is from a newer gpualert; flush with that one")
+            if record.keys() >= Record.__required_keys__ and all(
+                each.keys() >= Destination.__required_keys__ for each in record["destinations"]
+            ):
+                return record
+        except OSError as error:
+            raise Damaged(f"cannot read {path}: {error.strerror}") from None
+        except (ValueError, LookupError, TypeError, AttributeError):
+            pass
+        raise Damaged(f"{path} is damaged")
+
+    def read_message(self) -> bytes:
+        try:
+            return self.message_path.read_bytes()
+        except OSError as error:
+            raise Damaged(f"cannot read {self.message_path}: {error.strerror}") from None
+
+    def save(self, record: Record) -> None:
+        """If this fails, the worst outcome is a second copy with the same Message-ID."""
+        with contextlib.suppress(OSError):
+            _write(self.path / "entry.new", json.dumps(record).encode())
+            (self.path / "entry.new").rename(self.path / "entry.json")
+
+    def was_sent(self) -> bool:
+        """Ask while holding the claim: the receipt is written before the entry goes."""
+        return os.path.exists(self._receipt)
+
+    def finish(self) -> None:
+        """Removes the entry for good."""
+        with contextlib.suppress(OSError):
+            _make_private_folder(self._receipt.parent)
+            self._receipt.touch(0o600)
+        with contextlib.suppress(OSError):
+            _remove_folder(self.path.rename(_scratch_path()))
+        self.release()
+
+    def _find_open_token(self) -> str | None:
+        names = os.listdir(self.path)
+        tokens = [name for name in names if name == "free" or name.startswith("claim.")]
+        if not tokens and "entry.json" in names:
+            raise Damaged(f"{self.path} has lost its file `free`; create it, empty")
+        return next((name for name in tokens if name == "free" or _has_expired(name)), None)
+
+
+def list_entries() -> list[Entry]:
+    """Oldest first. Raises `OSError` if the outbox is there but cannot be read."""
+    try:
+        names = os.listdir(folder())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    entries = [Entry(name) for name in sorted(names) if not name.startswith(".")]
+    found = [entry for entry in entries if entry.path.is_dir()]
+    return sorted(found, key=lambda entry: _modified(entry.message_path))
+
+
+def tidy() -> None:
+    """Once a day, removes old receipts and the scratch folders of killed senders."""
+    receipts = paths.home() / "sent"
+    now = time.time()
+    if now - _modified(receipts / ".tidied") < _DAY:
+        return
+    with contextlib.suppress(OSError):
+        (receipts / ".tidied").touch(0o600)
+        for name in os.listdir(receipts):
+            if now - _modified(receipts / name) > _REMEMBER_DAYS * _DAY:
+                (receipts / name).unlink(missing_ok=True)
+        for name in os.listdir(folder()):
+            if name.startswith(".scratch-") and now - _modified(folder() / name) > _DAY:
+                _remove_folder(folder() / name)
+
+
+def _name_claim() -> str:
+    return f"claim.{int(time.time())}.{os.getpid()}.{_name_machine()}"
+
+
+def _name_machine() -> str:
+    """Equal for two processes only if a pid means the same to both."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}-{os.stat('/proc/self/ns/pid').st_ino}"
+    except OSError:
+        return os.uname().nodename
+
+
+def _has_expired(claim: str) -> bool:
+    try:
+        _, since, pid, machine = claim.split(".", 3)
+        if abs(time.time() - int(since)) > CLAIM_SECONDS:
+            return True
+        if machine == _name_machine():
+            os.kill(int(pid), 0)
+    except (ProcessLookupError, ValueError):
+        return True
+    except PermissionError:
+        pass
+    return False
+
+
+def _scratch_path() -> Path:
+    return folder() / f".scratch-{os.urandom(8).hex()}"
+
+
+def _modified(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except OSError:
+        return 0.0
+
+
+def _make_private_folder(path: Path) -> None:
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    path.mkdir(0o700, exist_ok=True)
+
+
+def _write(path: Path, content: bytes) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _remove_folder(path: Path) -> None:
+    """For a flat folder of ours. Importing shutil would cost each notification 3 ms."""
+    with contextlib.suppress(OSError):
+        for name in os.listdir(path):
+            (path / name).unlink()
+        path.rmdir()

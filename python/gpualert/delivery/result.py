@@ -1,0 +1,49 @@
+"""What became of a notification at one destination."""
+
+from typing import Literal, NamedTuple
+
+State = Literal["sent", "waiting", "refused"]
+
+
+class Result(NamedTuple):
+    channel: str
+    """`mail`, or a chat service's name. Never a URL."""
+    state: State
+    """`waiting` is tried again by itself; `refused` only when the user asks."""
+    target: str = ""
+    """The mail's recipients, or which of the chat URLs."""
+    detail: str = ""
+    """Why it was not sent, or what had to be left out."""
+    kept: bool = True
+    """Whether it is in the outbox, unless sent."""
+
+    def describe(self) -> str:
+        """One line for a terminal."""
+        where = f"to {self.target}" if self.channel == "mail" else f"to {self.channel}"
+        if self.channel == "outbox":
+            return self.detail
+        if self.state == "sent":
+            verb = "Mailed" if self.channel == "mail" else "Sent"
+            return f"{verb} {where}" + (f" ({self.detail})." if self.detail else ".")
+        problem = f"Not sent {where}: {self.detail.rstrip('.')}."
+        if not self.kept:
+            return problem
+        if self.state == "waiting":
+            return f"{problem} It waits in the outbox for `gpualert flush` or the next run."
+        return f"{problem} It is kept in the outbox; `gpualert flush --refused` tries again."
+
+
+class Failure(Exception):
+    """A channel could not take a message. The text is fit to show and to store."""
+
+    def __init__(self, reason: str, state: State = "waiting", *, down: bool = False) -> None:
+        super().__init__(one_line(reason))
+        self.state: State = state
+        self.down = down
+        """Any other message would fare the same just now."""
+
+
+def one_line(text: str, limit: int = 400) -> str:
+    """Somebody else's words, without line breaks or anything that steers a terminal."""
+    visible = "".join(letter if letter.isprintable() else " " for letter in text[: limit * 4])
+    return " ".join(visible.split())[:limit]
