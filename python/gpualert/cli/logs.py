@@ -1,0 +1,117 @@
+"""`gpualert logs`: recent runs."""
+
+import json
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Annotated, Any
+
+import typer
+
+from gpualert import history, redact, text
+from gpualert.cli.output import fail, load_config, say, warn
+from gpualert.config import Config
+from gpualert.history.folders import diagnosed
+from gpualert.history.moments import parse_moment
+from gpualert.history.records import cause_of
+
+_DEFAULT_COUNT = 10
+_HEADER = ("RUN", "STARTED", "STATUS", "CAUSE", "TIME", "COMMAND")
+
+
+def command(
+    last: Annotated[
+        int | None,
+        typer.Option(
+            "--last", "-n", min=0, metavar="N", help="Show N runs (10; with --since, all; 0: all)."
+        ),
+    ] = None,
+    failed: Annotated[
+        bool, typer.Option("--failed", help="Only runs that ended without success.")
+    ] = False,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="AGE", help="Only runs started since: 12h, 7d or 2026-03-01."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
+) -> None:
+    """List recent runs, newest first, with status, cause, duration and command."""
+    config = load_config()
+    try:
+        oldest = None if since is None else parse_moment(since, time.time())
+    except ValueError as error:
+        fail(f"--since: {error}")
+    count = _DEFAULT_COUNT if last is None and since is None else last or None
+    found = _select(config, oldest, failed)
+    try:
+        rows = [_describe(entry, config) for entry in islice(found, count)]
+        more = last is None and next(found, None) is not None
+    except OSError as error:
+        fail(f"cannot read {config.log_dir}: {error.strerror}", 1)
+    if as_json:
+        sys.stdout.writelines(json.dumps(row) + "\n" for row in rows)
+    elif rows:
+        say(_tabulate(rows))
+        if more:
+            warn("there are older runs; -n 0 lists all")
+    else:
+        which = "failed runs" if failed else "runs"
+        say(f"No {which} in {config.log_dir}" + (f" since {since}." if since else "."))
+
+
+def _select(config: Config, oldest: float | None, failed: bool) -> Iterator[history.Entry]:
+    for entry in history.entries(config, oldest):
+        if not (failed and entry.run and entry.run["status"] in ("succeeded", "running")):
+            yield entry
+
+
+def _describe(entry: history.Entry, config: Config) -> dict[str, Any]:
+    row: dict[str, Any] = {"id": entry.id, "folder": entry.folder, "started": entry.started}
+    row |= dict.fromkeys(["status", "cause", "exit_code", "duration", "name", "command", "host"])
+    row |= {"slurm_job": None, "problem": None}
+    run = entry.run
+    with suppress(OSError):
+        run = diagnosed(entry)
+    if run is None:
+        assert entry.problem
+        return row | {"status": entry.problem.kind, "problem": str(entry.problem)}
+    slurm = run["slurm"]
+    return row | {
+        "status": run["status"],
+        "cause": cause_of(run),
+        "exit_code": run["exit_code"],
+        "duration": round((run["ended"] or time.time()) - run["started"], 3),
+        "name": run["name"],
+        "command": redact.for_job(run["command"], config.known_secrets()).mask_command(
+            run["command"]
+        ),
+        "host": run["host"] or None,
+        "slurm_job": slurm and (slurm["array_id"] or slurm["job_id"]),
+    }
+
+
+def _tabulate(rows: list[dict[str, Any]]) -> str:
+    table = [_HEADER, *map(_cells, rows)]
+    widths = [max(len(cells[column]) for cells in table) for column in range(len(_HEADER) - 1)]
+    lines = ["  ".join([*map(str.ljust, cells, widths), cells[-1]]) for cells in table]
+    if sys.stdout.isatty():
+        width = max(shutil.get_terminal_size().columns, sum(widths) + 30)
+        lines = [text.clip(line, width) for line in lines]
+    return "\n".join(lines)
+
+
+def _cells(row: dict[str, Any]) -> tuple[str, ...]:
+    name = f"[{row['name']}] " if row["name"] else ""
+    cells = (
+        row["id"][16:],  # Enough for `show`; the rest is the time.
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(row["started"])),
+        row["status"].replace("_", " "),
+        "-" if row["cause"] in (None, "none") else row["cause"],
+        "-" if row["duration"] is None else text.duration(row["duration"]),
+        row["problem"] or name + shlex.join(row["command"]),
+    )
+    return tuple(map(text.printable, cells))

@@ -1,0 +1,77 @@
+"""`gpualert prune`: delete old runs."""
+
+import sys
+import time
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from gpualert import text
+from gpualert.cli.output import fail, load_config, say, warn
+from gpualert.history import pruning
+from gpualert.history.moments import parse_moment
+
+
+def command(
+    older_than: Annotated[
+        str | None,
+        typer.Option(
+            metavar="AGE", help="Runs that ended before: 30d or 2026-03-01 (history.keep_days)."
+        ),
+    ] = None,
+    keep: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Keep the newest N runs.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List them; delete nothing.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+) -> None:
+    """Delete old runs and their logs. Live runs and unsent notifications are spared."""
+    config = load_config()
+    if older_than is None and keep is None:
+        if config.history.keep_days <= 0:
+            fail("say which runs to delete, such as --older-than 30d or --keep 100")
+        older_than = f"{config.history.keep_days}d"
+    try:
+        before = parse_moment("0s" if older_than is None else older_than, time.time())
+        found = list(pruning.find_old(config, before, keep or 0))
+    except ValueError as error:
+        fail(f"--older-than: {error}")
+    except OSError as error:
+        fail(f"cannot read {error.filename}: {error.strerror}", 1)
+
+    for reason, count in Counter(reason for _, reason in found if reason).items():
+        say(f"Keeping {text.counted(count, 'run')}: {reason}.")
+    doomed = {
+        entry.folder: (entry, pruning.measure(entry)) for entry, spared in found if not spared
+    }
+    if not doomed:
+        say("Nothing to delete.")
+        return
+    if dry_run:
+        say("\n".join(doomed))
+    planned = _amount([size for _, size in doomed.values()])
+    if dry_run:
+        say(f"Would delete {planned}.")
+        return
+    if not yes:
+        if not sys.stdin.isatty():
+            fail(f"this would delete {planned}; add --yes to go ahead")
+        if not typer.confirm(f"Delete {planned} from {config.log_dir}?"):
+            return
+
+    freed = []
+    for entry, size in doomed.values():
+        try:
+            pruning.remove(entry)
+            freed.append(size)
+        except OSError as error:
+            warn(f"cannot delete {entry.folder}: {error.strerror}")
+    pruning.tidy_steps(config)
+    say(f"Deleted {_amount(freed)}.")
+    if len(freed) < len(doomed):
+        raise typer.Exit(1)
+
+
+def _amount(sizes: list[int]) -> str:
+    return f"{text.counted(len(sizes), 'run')} ({text.size(sum(sizes))})"

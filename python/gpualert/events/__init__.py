@@ -1,0 +1,10 @@
+"""Turning the core's events, and runs that died without one, into notifications.
+
+This package is on the path of every run, so it imports a module only in the branch that needs it.
+"""
+
+from gpualert.events.handler import serve
+from gpualert.events.owed import report_lost
+from gpualert.events.story import notification_for, report_for
+
+__all__ = ["notification_for", "report_for", "report_lost", "serve"]

@@ -1,0 +1,39 @@
+"""The notification of last resort. It reads no file and trusts little of the record."""
+
+import os
+from contextlib import suppress
+from email.message import EmailMessage
+
+from gpualert.config import Config
+from gpualert.events.story import Story
+from gpualert.notification import Level, Notification
+from gpualert.text import printable
+
+_LEVELS: dict[str, Level] = {"succeeded": "success", "running": "info"}
+
+
+def plain_notification(story: Story, config: Config, trouble: str) -> Notification:
+    """The outcome in a few lines. The job's own text goes in only if it can be redacted."""
+    run = story.run
+    word = story.alert["kind"] if story.alert and story.kind == "alert" else run["status"]
+    subject = f"{word.upper()} run {run['id']}"
+    facts = {"Exit code": run.get("exit_code"), "Host": run.get("host"), "Logs": run.get("folder")}
+    lines = [f"{name}: {value}" for name, value in facts.items() if value is not None]
+    with suppress(Exception):
+        from gpualert.redact import Redactor
+
+        redact = Redactor(config.known_secrets())
+        name = run["name"] or os.path.basename(run["command"][0])
+        lines.append(f"Command: {redact(' '.join(run['command']))[:2000]}")
+        subject = f"{word.upper()} {redact(name)[:80]}"
+        if (verdict := run["verdict"]) and verdict["cause"] != "none":
+            subject += f": {redact(verdict['title'])}"
+            evidence = verdict["evidence"]["text"] if verdict["evidence"] else ""
+            lines[:0] = [redact(evidence)[:2000], redact(verdict["advice"]), ""]
+    lines += ["", f"The full report could not be built ({trouble})."]
+    subject = " ".join(printable(subject).split())
+    body = "\n".join(map(printable, [subject, "", *lines])).encode(errors="replace").decode()
+    mail = EmailMessage()
+    mail.set_content(body)
+    level = "warning" if story.alert else _LEVELS.get(run["status"], "failure")
+    return Notification(story.key, run["id"], level, body.partition("\n")[0], body, mail)

@@ -1,0 +1,164 @@
+"""`gpualert _event`: one event from the core on stdin, one reply on stdout."""
+
+import json
+import os
+import signal
+import sys
+import time
+from contextlib import ExitStack, suppress
+from typing import NoReturn
+
+from gpualert import config as settings
+from gpualert.config import Config
+from gpualert.events import console, owed, telling
+from gpualert.events.console import surviving
+from gpualert.events.story import Story, ending_key, step_name
+from gpualert.history.records import add_notes, as_told, cause_of, read_notes
+from gpualert.record import Event, Reply, Run
+
+_MEANT_FOR_THE_JOB = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def serve() -> NoReturn:
+    """Handle the event and exit. Without a reply, the core leaves the notification owed."""
+    # Schedulers signal every process of a job. The core's deadline is what ends this one.
+    for number in _MEANT_FOR_THE_JOB:
+        signal.signal(number, signal.SIG_IGN)
+    status = 1
+    with surviving("notify"):
+        _Handler(json.loads(sys.stdin.buffer.read()), settings.load()).handle()
+        status = 0
+    os._exit(status)
+
+
+class _Handler:
+    def __init__(self, event: Event, config: Config) -> None:
+        self.event = event
+        self.config = config
+        self.own = event["run"]
+        """The wrapper's own run. The story may be about another task of its Slurm step."""
+        self.story = Story(_key(event), self.own, event["kind"], event["tail"], event["alert"])
+        self.speaks = True
+        """False when another node reports for the step."""
+        self.replied = False
+
+    def handle(self) -> None:
+        event, config = self.event, self.config
+        if event["notify"] and event["kind"] in ("finished", "started"):
+            for problem in config.problems:
+                console.note(problem)
+        with ExitStack() as afterwards:
+            if event["kind"] in telling.ENDINGS and self.own["slurm"]:
+                self._consult_slurm(afterwards)
+            if config.monitor.ping_url and self.speaks and not telling.is_dry(self.story, config):
+                from gpualert.events.ping import pinging
+
+                afterwards.enter_context(pinging(self.story, config))
+            if event["notify"] and self.speaks:
+                self._notify()
+            self._reply()
+        if event["kind"] == "finished" and telling.will_send(self.story, config):
+            with surviving("look for lost runs"):
+                owed.sweep(config, beside=self.own)
+        if event["kind"] == "finished" and config.history.keep_days > 0:
+            from gpualert.history.pruning import prune_daily
+
+            with surviving("prune old runs"):
+                prune_daily(config)
+
+    def _consult_slurm(self, afterwards: ExitStack) -> None:
+        from gpualert.slurm import inside
+
+        event = self.event
+        hearing = None
+        with surviving("ask Slurm about the job"):
+            hearing = inside.ask_about(self.own)
+            self.own = inside.correct(self.own, hearing)
+        word = hearing.word if hearing else None
+        if event["earlier"] and self.own["status"] == "cancelled" and not word:
+            # Slurm may have answered the first time only.
+            self.own = as_told(self.own, read_notes(self.own["folder"]).get("told"))
+        self.story = self.story._replace(run=self.own)
+        if folder := event["tasks_folder"]:
+            from gpualert.slurm import claim, tasks
+
+            with surviving("read the other tasks' records"):
+                seen = tasks.read_step(folder, event["run"])
+                self.story = tasks.speak_for(self.story, seen, word)
+                if event["notify"] and not telling.is_dry(self.story, self.config):
+                    turn = claim.turn(self.story.run, seen, word is not None)
+                    self.speaks = afterwards.enter_context(turn)
+        with surviving("add Slurm's details"):
+            self.story = inside.annotate(self.story, hearing)
+            if self.story.run["id"] == self.own["id"]:
+                self.own = {**self.own, "slurm": self.story.run["slurm"]}
+        self.story = self.story._replace(key=_key({**event, "run": self.story.run}))
+
+    def _notify(self) -> None:
+        event, story, config = self.event, self.story, self.config
+        options = self.own["options"]
+        if event["earlier"] == {"status": self.own["status"], "cause": cause_of(self.own)}:
+            return
+        if earlier := event["earlier"]:
+            was = earlier["status"].replace("_", " ")
+            story = story.adding("Update", [f"This replaces the earlier notice that said: {was}."])
+        elif event["kind"] == "alert" and story.alert and story.alert["kind"] == "stall":
+            from gpualert.events.stacks import with_stacks
+
+            with surviving("read the Python stacks"):
+                story = with_stacks(story, story.alert["python_pids"])
+        # Where the owner was told that the job was stopped, they are told that it was not.
+        muted = (
+            None if earlier and config.email.notify_on_failure else telling.muted_by(story, config)
+        )
+        if not muted or not telling.will_send(story, config):
+            telling.tell(story, config, on_spooled=self._reply_and_show)
+        elif event["kind"] == "finished":
+            self._reply_and_show()
+            if (options["verbose"] or config.verbose) and not options["quiet"]:
+                console.note(f"nothing was sent: {muted} is false")
+
+    def _reply_and_show(self) -> None:
+        first = not self.replied
+        self._reply()
+        verdict = self.story.run["verdict"]
+        if not first or self.own["options"]["quiet"] or self.event["kind"] != "finished":
+            return
+        if verdict and verdict["cause"] != "none":
+            from gpualert.diagnosis import render
+
+            with surviving("show the verdict"):
+                console.write(render(verdict, color=console.has_color()))
+
+    def _reply(self) -> None:
+        """Tell the core, once, that the event is safe with us, and do the books."""
+        if self.replied:
+            return
+        self.replied = True
+        reply, kind, folder = _reply_for(self.own), self.event["kind"], self.own["folder"]
+        with suppress(OSError):  # The wrapper may have been killed meanwhile.
+            sys.stdout.write(json.dumps(reply) + "\n")
+            sys.stdout.flush()
+        if kind == "terminating" and folder:
+            with suppress(OSError):
+                add_notes(folder, {"told": reply, "told_at": time.time()})
+        if kind == "finished" and self.speaks and not telling.is_dry(self.story, self.config):
+            owed.count(self.story.run, self.config)
+
+
+def _reply_for(run: Run) -> Reply:
+    return {"status": run["status"], "verdict": run["verdict"], "slurm": run["slurm"]}
+
+
+def _key(event: Event) -> str:
+    run, kind, alert = event["run"], event["kind"], event["alert"]
+    if kind in telling.ENDINGS:
+        return ending_key(run) + ("-update" if event["earlier"] else "")
+    step = step_name(run)
+    if step and alert:
+        # Every task sees the same stall; its first is one alert, its second another.
+        nth = sum(other["kind"] == alert["kind"] for other in run["alerts"])
+        return f"slurm-{step}-{kind}-{alert['kind']}-{nth}"
+    if step and kind == "started":
+        return f"slurm-{step}-started"
+    return f"{run['id']}-{event['sequence']}-{kind}"

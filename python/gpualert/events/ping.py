@@ -1,0 +1,82 @@
+"""A Healthchecks-style dead man's switch: `/start`, the bare URL while alive, then the outcome."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
+from urllib.request import Request, urlopen
+
+from gpualert.config import Config
+from gpualert.events import console
+from gpualert.events.story import Story
+from gpualert.events.telling import ENDINGS
+from gpualert.history.records import cause_of
+
+_SECONDS = 10.0
+_TRIES = 2
+
+
+@contextmanager
+def pinging(story: Story, config: Config) -> Iterator[None]:
+    """Ping beside the block, so that neither a slow monitor nor a slow mail delays the other."""
+    suffix = _suffix(story)
+    if suffix is None:
+        yield
+        return
+    run = story.run
+    body = f"run {run['id']} on {run['host']}: {run['status']}"
+    if story.kind in ENDINGS:
+        body += f", cause {cause_of(run)}, exit code {run['exit_code']}"
+    trouble: list[str | None] = ["no answer in time"]
+    deadline = time.monotonic() + _SECONDS
+    # A thread, because no socket timeout bounds a name look-up.
+    thread = threading.Thread(
+        target=lambda: trouble.append(_post(config.monitor.ping_url, suffix, body)), daemon=True
+    )
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join(max(0, deadline - time.monotonic()))
+        # A monitor that is down would otherwise add a line to the job's output at every beat.
+        if trouble[-1] and story.kind != "alive":
+            console.note(f"could not ping monitor.ping_url: {trouble[-1]}")
+
+
+def _suffix(story: Story) -> str | None:
+    if story.kind in ENDINGS:
+        return "/0" if story.run["status"] == "succeeded" else "/fail"
+    return {"started": "/start", "alive": ""}.get(story.kind)
+
+
+def _post(url: str, suffix: str, body: str) -> str | None:
+    """Returns what went wrong, in words that leave out the URL: it is a secret."""
+    trouble = None
+    for _ in range(_TRIES):
+        try:
+            parts = urlsplit(url.strip())
+            if parts.scheme not in ("http", "https"):
+                return "it must start with http:// or https://"
+            if suffix:
+                parts = parts._replace(path=parts.path.rstrip("/") + suffix)
+            request = Request(parts.geturl(), body.encode(errors="replace"))
+            request.add_header("Content-Type", "text/plain; charset=utf-8")
+            context = None
+            if parts.scheme == "https":
+                from gpualert.delivery.trust import make_context
+
+                context = make_context()
+            urlopen(request, timeout=_SECONDS / _TRIES, context=context).close()
+        except HTTPError as error:
+            trouble = f"HTTP {error.code}"
+            if error.code < 500:
+                break
+        except OSError as error:
+            trouble = str(getattr(error, "reason", error))
+        except Exception as error:
+            return f"not a usable URL or answer ({type(error).__name__})"
+        else:
+            return None
+    return trouble

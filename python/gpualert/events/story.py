@@ -1,0 +1,124 @@
+"""What there is to tell about a run, and the notification that tells it, whatever breaks."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from gpualert.config import Config
+from gpualert.events import console
+from gpualert.notification import Notification
+from gpualert.record import Alert, EventKind, Run
+
+if TYPE_CHECKING:
+    from gpualert.report import Report
+
+Sections = tuple[tuple[str, list[str]], ...]
+
+
+class Story(NamedTuple):
+    """The arguments of one report, and the key under which it is sent once."""
+
+    key: str
+    run: Run
+    kind: EventKind = "finished"
+    tail: str = ""
+    alert: Alert | None = None
+    sections: Sections = ()
+    headline: str | None = None
+    logs: list[str] | None = None
+    """Stand in for the run folder's logs."""
+
+    def adding(self, title: str, lines: list[str]) -> "Story":
+        return self._replace(sections=(*self.sections, (title, lines))) if lines else self
+
+
+class Overdue(BaseException):
+    """Not an `Exception`, so that no handler on the way mistakes it for its own trouble."""
+
+
+def step_name(run: Run) -> str | None:
+    """`job.step.restarts` if the run is one of several tasks of a Slurm step."""
+    slurm = run["slurm"]
+    if not slurm or (slurm["tasks"] or 1) < 2:
+        return None
+    return f"{slurm['job_id']}.{slurm['step_id']}.{slurm['restarts']}"
+
+
+def ending_key(run: Run) -> str:
+    """The key of a run's last word: the same for its own event, the sweep, and every task."""
+    if step := step_name(run):
+        return f"slurm-{step}-{'success' if run['status'] == 'succeeded' else 'failure'}"
+    return f"{run['id']}-{'lost' if run['status'] == 'lost' else 'finished'}"
+
+
+def build_report(story: Story, config: Config, files: bool = True) -> "Report":
+    from gpualert import report
+
+    return report.build(
+        story.run,
+        config,
+        kind=story.kind,
+        tail=story.tail,
+        alert=story.alert,
+        sections=[report.Section(title, lines) for title, lines in story.sections],
+        headline=story.headline,
+        logs=None if story.logs is None else [Path(log) for log in story.logs],
+        files=files,
+    )
+
+
+def compose(story: Story, config: Config) -> tuple[Notification, str]:
+    """The notification and its text. If the report crashes or hangs, a plain one stands in."""
+    try:
+        # After a SIGTERM, Slurm's SIGKILL is about 20 s away.
+        with _deadline(10 if story.kind == "terminating" else 25):
+            report = build_report(story, config)
+            return report.notification(story.key), report.text()
+    except (Exception, Overdue) as error:
+        from gpualert.events.fallback import plain_notification
+
+        console.note(f"could not build the full report ({type(error).__name__}: {error})")
+        notification = plain_notification(story, config, type(error).__name__)
+        return notification, notification.summary
+
+
+def recall(run: Run, key: str) -> Story:
+    """The story of a stored run, with what the front end noted when it was first told."""
+    from gpualert.history.records import read_notes
+
+    notes = read_notes(run["folder"])
+    kinds: dict[str, EventKind] = {"running": "progress", "lost": "lost"}
+    return Story(
+        key,
+        run,
+        kinds.get(run["status"], "finished"),
+        sections=tuple((title, lines) for title, lines in notes.get("sections", ())),
+        headline=notes.get("headline"),
+        logs=notes.get("logs"),
+    )
+
+
+def report_for(run: Run, config: Config) -> "Report":
+    """The report of a stored run, with its task table or array digest."""
+    return build_report(recall(run, run["id"]), config)
+
+
+def notification_for(run: Run, config: Config, key: str) -> Notification:
+    """The notification of a stored run, to be sent again under `key`."""
+    return compose(recall(run, key), config)[0]
+
+
+@contextmanager
+def _deadline(seconds: int) -> Iterator[None]:
+    def give_up(*_: object) -> None:
+        raise Overdue(f"it took over {seconds} s")
+
+    before = signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(seconds)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, before)

@@ -1,0 +1,121 @@
+"""Listing and finding run folders. Their names sort by time, so a listing reads few of them."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from datetime import datetime, timezone
+from itertools import groupby
+from typing import NamedTuple
+
+from gpualert.config import Config
+from gpualert.history.liveness import settle
+from gpualert.history.records import Unreadable, read_record
+from gpualert.record import Run
+
+_NAME = re.compile(r"[0-9]{8}_[0-9]{6}_[0-9A-Za-z-]+")
+_LOCAL_TIME_SLACK = 15 * 3600
+"""The original names its folders in local time, and we in UTC."""
+
+
+class NoSuchRun(Exception):
+    """A reference names no run, several, or one that cannot be read."""
+
+
+class Entry(NamedTuple):
+    """A run folder: its run, or why it cannot be read."""
+
+    folder: str
+    started: float
+    run: Run | None
+    problem: Unreadable | None = None
+    original: bool = False
+    """Written by GPUAlert 0.1.x, so the run has no verdict."""
+
+    @property
+    def id(self) -> str:
+        return os.path.basename(self.folder)
+
+
+def names(config: Config) -> list[str]:
+    """The names of all run folders, newest first. Raises `OSError` if they cannot be listed."""
+    try:
+        return sorted(filter(_NAME.fullmatch, os.listdir(config.log_dir)), reverse=True)
+    except FileNotFoundError:
+        return []
+
+
+def entries(config: Config, since: float | None = None) -> Iterator[Entry]:
+    """Runs that started after `since`, newest first, each read only when it is asked for."""
+    root = os.path.abspath(config.log_dir)
+    oldest = time.strftime("%Y%m%d_%H%M%S", time.gmtime(max(0, (since or 0) - _LOCAL_TIME_SLACK)))
+    for second, group in groupby(names(config), key=lambda name: name[:15]):
+        if second < oldest:
+            return
+        found = (read_entry(f"{root}/{name}") for name in group)
+        for entry in sorted(found, key=lambda entry: entry.started, reverse=True):
+            if since is None or entry.started >= since:
+                yield entry
+
+
+def read_entry(folder: str) -> Entry:
+    try:
+        try:
+            run = settle(read_record(folder))
+        except FileNotFoundError:
+            from gpualert.history.original import read_original
+
+            run = read_original(folder, time.time())
+            return Entry(folder, run["started"], run, original=True)
+    except Unreadable as problem:
+        return Entry(folder, time_in_name(os.path.basename(folder)), None, problem)
+    return Entry(folder, run["started"], run)
+
+
+def time_in_name(name: str) -> float:
+    try:
+        named = datetime.strptime(name[:15], "%Y%m%d_%H%M%S")
+    except ValueError:
+        return 0
+    return named.replace(tzinfo=timezone.utc).timestamp()
+
+
+def diagnosed(entry: Entry) -> Run | None:
+    """The entry's run, with a verdict read from the log if the original left it without one."""
+    run = entry.run
+    if run and entry.original and run["status"] not in ("running", "lost"):
+        from gpualert.diagnosis import diagnose
+
+        run = run.copy()
+        outside = {"timed_out": ("time_limit", "The time limit ran out.")}.get(run["status"])
+        run["verdict"] = diagnose([f"{entry.folder}/combined.log"], run["exit_code"], outside)
+    return run
+
+
+def find(config: Config, reference: str | None) -> Run:
+    """The run with this id, unique part of an id, or folder; the latest for None."""
+    try:
+        entry = _locate(config, reference)
+        run = diagnosed(entry)
+    except OSError as error:
+        raise NoSuchRun(f"cannot read {error.filename}: {error.strerror}") from error
+    if run is None:
+        raise NoSuchRun(str(entry.problem))
+    return run
+
+
+def _locate(config: Config, reference: str | None) -> Entry:
+    if not reference:
+        latest = next((entry for entry in entries(config) if entry.run), None)
+        if latest is None:
+            raise NoSuchRun(f"there are no runs in {config.log_dir} yet")
+        return latest
+    matches = [name for name in names(config) if reference.strip().lower() in name.lower()]
+    if len(matches) == 1:
+        return read_entry(os.path.abspath(config.log_dir / matches[0]))
+    if matches:
+        some = ", ".join(matches[:3]) + (", ..." if len(matches) > 3 else "")
+        raise NoSuchRun(f"{reference!r} matches {len(matches)} runs: {some}")
+    if os.path.isdir(reference):
+        return read_entry(os.path.realpath(reference))
+    raise NoSuchRun(f"no run in {config.log_dir} matches {reference!r}; `gpualert logs` lists them")

@@ -1,0 +1,107 @@
+"""Deleting old run folders, but never one that is in use or still owes a notification."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from gpualert import delivery, paths
+from gpualert.config import Config
+from gpualert.delivery import outbox
+from gpualert.history import liveness
+from gpualert.history.folders import Entry, names, read_entry, time_in_name
+
+DAY = 86400
+_AUTOMATIC_SECONDS = 3.0
+
+
+def find_old(config: Config, before: float, keep: int = 0) -> Iterator[tuple[Entry, str | None]]:
+    """Runs that ended before `before`, oldest first, each with the reason to spare it, if any.
+
+    The newest `keep` runs are left out.
+    """
+    waiting = set()
+    for message in outbox.list_entries():
+        with suppress(outbox.Damaged):
+            waiting.add(message.read()["run_id"])
+    for name in reversed(names(config)[keep:]):
+        if time_in_name(name) > before + DAY:  # The original's names are in local time.
+            return
+        entry = read_entry(os.path.abspath(config.log_dir / name))
+        if _last_use(entry) < before:
+            yield entry, _reason_to_spare(entry, config, entry.id in waiting)
+
+
+def measure(entry: Entry) -> int:
+    total = 0
+    for folder, _, files in os.walk(entry.folder):
+        with suppress(OSError):
+            total += sum(os.lstat(f"{folder}/{name}").st_size for name in files)
+    return total
+
+
+def remove(entry: Entry) -> None:
+    """Raises `OSError`. Of a folder that is a link, only the link goes."""
+    if os.path.islink(entry.folder):
+        os.unlink(entry.folder)
+    else:
+        with suppress(FileNotFoundError):  # Somebody else is pruning too.
+            shutil.rmtree(entry.folder)
+    (paths.home() / "running" / entry.id).unlink(missing_ok=True)
+
+
+def tidy_steps(config: Config) -> None:
+    """Remove the meeting folders of Slurm steps whose runs are all gone."""
+    for step in steps_folder(config).glob("[0-9]*.*.[0-9]*"):
+        with suppress(OSError):
+            links = list(step.glob("*.task"))
+            mine = all(Path(os.readlink(link)).is_relative_to(config.log_dir) for link in links)
+            if links and mine and not any(link.exists() for link in links):
+                shutil.rmtree(step)
+
+
+def steps_folder(config: Config) -> Path:
+    return Path(config.slurm.tasks_dir or paths.home() / "tasks").expanduser()
+
+
+def prune_daily(config: Config) -> None:
+    """Apply `history.keep_days`. A job's exit waits for this, so a backlog goes in portions."""
+    stamp = config.log_dir / ".pruned"
+    with suppress(FileNotFoundError):
+        if time.time() - stamp.stat().st_mtime < DAY:
+            return
+    deadline = time.monotonic() + _AUTOMATIC_SECONDS
+    for entry, spared in find_old(config, time.time() - config.history.keep_days * DAY):
+        if not spared:
+            with suppress(OSError):  # `gpualert prune` names it.
+                remove(entry)
+            if time.monotonic() > deadline:
+                return
+    tidy_steps(config)
+    with suppress(FileNotFoundError):
+        stamp.touch(0o600)
+
+
+def _last_use(entry: Entry) -> float:
+    if entry.run:
+        return entry.run["ended"] or entry.started
+    with suppress(OSError), os.scandir(entry.folder) as files:
+        return max([entry.started, *(file.stat(follow_symlinks=False).st_mtime for file in files)])
+    return entry.started
+
+
+def _reason_to_spare(entry: Entry, config: Config, in_outbox: bool) -> str | None:
+    run = entry.run
+    if entry.problem and entry.problem.kind == "newer":
+        return "written by a newer gpualert"
+    if run and run["status"] == "running":
+        return "still running"
+    linked = os.path.islink(paths.home() / "running" / entry.id)
+    if linked and run and liveness.probe(run) == "alive":
+        return "still running"
+    deliverable = delivery.is_configured(config, run["options"]["email_to"] if run else ())
+    if in_outbox or (linked and deliverable):
+        return "a notification is still owed (`gpualert flush` sends it)"
+    return None

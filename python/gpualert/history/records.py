@@ -1,0 +1,151 @@
+"""Reading and writing `run.json`, and the notes that the front end keeps beside it."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, TypedDict, cast
+
+from gpualert.record import FORMAT, Reply, Run, Status, VerdictJson
+
+_NUMBER = (int, float)
+_NOTHING = type(None)
+_ESSENTIAL: dict[str, tuple[type, ...]] = {
+    "status": (str,),
+    "started": _NUMBER,
+    "ended": (*_NUMBER, _NOTHING),
+    "command": (list,),
+    "pid": (int,),
+    "options": (dict,),
+    "verdict": (dict, _NOTHING),
+    "slurm": (dict, _NOTHING),
+}
+
+
+class Unreadable(Exception):
+    """A record that this release cannot use. `kind` is "damaged" or "newer"."""
+
+    def __init__(self, kind: str, reason: str) -> None:
+        super().__init__(reason)
+        self.kind = kind
+
+
+class Notes(TypedDict, total=False):
+    """`notes.json`: what the front end learned that has no place in the core's record."""
+
+    format: int
+    told: Reply
+    """The outcome reported while the job was being stopped; SIGKILL may end the wrapper next."""
+    told_at: float
+    sections: list[tuple[str, list[str]]]
+    headline: str | None
+    logs: list[str] | None
+
+
+def blank_run(run_id: str, command: list[str], started: float, status: Status) -> Run:
+    """A record for a run that the core did not supervise."""
+    return {
+        "format": FORMAT,
+        "id": run_id,
+        "folder": None,
+        "name": None,
+        "command": command,
+        "cwd": "",
+        "host": "",
+        "user": "",
+        "boot_id": None,
+        "pid": 0,
+        "started": started,
+        "ended": None,
+        "status": status,
+        "exit_code": None,
+        "signal": None,
+        "signals_received": [],
+        "options": {
+            "attach": [],
+            "email_to": [],
+            "dry_run": False,
+            "notify": True,
+            "verbose": False,
+            "quiet": False,
+            "timeout": None,
+        },
+        "verdict": None,
+        "output_bytes": 0,
+        "gap": None,
+        "warnings": [],
+        "usage": None,
+        "host_evidence": None,
+        "gpu": None,
+        "alerts": [],
+        "attempts": [],
+        "slurm": None,
+    }
+
+
+def cause_of(run: Run) -> str:
+    verdict: VerdictJson | None = run["verdict"]
+    if verdict:
+        return verdict["cause"]
+    return "none" if run["status"] in ("succeeded", "running") else "unknown"
+
+
+def as_told(run: Run, told: Reply | None) -> Run:
+    """The run with the outcome that its owner was told."""
+    if told is None:
+        return run
+    return {**run, "status": told["status"], "verdict": told["verdict"], "slurm": told["slurm"]}
+
+
+def read_record(folder: str) -> Run:
+    """The folder's `run.json` as stored. Raises `Unreadable`, or `FileNotFoundError`."""
+    path = f"{folder}/run.json"
+    try:
+        with open(path, "rb") as file:
+            stored: Any = json.loads(file.read())
+    except FileNotFoundError:
+        raise
+    except (OSError, ValueError, RecursionError) as error:
+        raise Unreadable("damaged", f"cannot read {path}: {error}") from error
+    if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
+        raise Unreadable("damaged", f"{path} is not a run record")
+    if stored["format"] > FORMAT:
+        raise Unreadable("newer", f"{path} was written by a newer gpualert; upgrade to read it")
+    for key, kinds in _ESSENTIAL.items():
+        if key not in stored or not isinstance(stored[key], kinds):
+            raise Unreadable("damaged", f"{path} has no usable {key!r}")
+    blank = blank_run(os.path.basename(folder), [], 0, "running")
+    # The folder may have been moved or mounted elsewhere since the record was written.
+    return cast(Run, {**blank, **stored, "folder": folder})
+
+
+def read_notes(folder: str | None) -> Notes:
+    try:
+        notes = json.loads(Path(folder, "notes.json").read_bytes()) if folder else {}
+    except (OSError, ValueError):
+        return {}
+    return cast(Notes, notes) if isinstance(notes, dict) else {}
+
+
+def add_notes(folder: str, notes: Notes) -> None:
+    merged = {**read_notes(folder), **notes, "format": FORMAT}
+    replace_file(Path(folder, "notes.json"), json.dumps(merged))
+
+
+def write_record(run: Run) -> None:
+    """Store a record. Only for a run without a living wrapper, which would overwrite it."""
+    if run["folder"]:
+        replace_file(Path(run["folder"], "run.json"), json.dumps(run))
+
+
+def replace_file(path: Path, content: str, mode: int = 0o600) -> None:
+    """Write `path` so that a reader sees the old content or the new, never a part."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        with open(descriptor, "w", encoding="utf-8", errors="replace") as file:
+            os.fchmod(descriptor, mode)
+            file.write(content)
+        os.replace(draft, path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise

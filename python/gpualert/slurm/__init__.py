@@ -1,0 +1,1 @@
+"""Slurm: from inside a job (`inside`), from outside (`follow`), and as its `MailProg`."""

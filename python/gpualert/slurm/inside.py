@@ -1,0 +1,180 @@
+"""What Slurm adds to the report of a wrapped run.
+
+Slurm stops a job with the same SIGTERM whatever the reason, and writes the reason to the job's
+output file, past the wrapper's pipes. So it has to be asked.
+"""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+from gpualert import text
+from gpualert.events.story import Story
+from gpualert.record import Run, Slurm
+from gpualert.slurm import queries, reasons, tasks
+from gpualert.slurm.jobs import Job
+from gpualert.slurm.outputs import find_outputs, read_end
+from gpualert.slurm.queries import INSIDE_SECONDS, NoAnswer
+from gpualert.slurm.reasons import Word
+from gpualert.slurm.resubmit import faulty_node, resubmit_command
+
+_Answer = TypeVar("_Answer")
+_ACCOUNTING_LAG = 6.0
+
+
+class Hearing(NamedTuple):
+    job: Job | None
+    word: Word | None
+    """None unless Slurm is ending the job, or has."""
+    trouble: str | None = None
+    """Why the controller could not be asked."""
+
+
+def ask_about(run: Run) -> Hearing:
+    """Slurm's record of the run's job. Takes 3 s at worst, and 9 s more after a requeue."""
+    slurm = run["slurm"]
+    assert slurm
+    job_id = queries.own_id(slurm)
+    with ThreadPoolExecutor(3) as pool:
+        asked = pool.submit(queries.from_controller, [job_id], INSIDE_SECONDS)
+        accounted = pool.submit(_read_attempt, run, job_id)
+        memory = pool.submit(queries.memory_in_use, slurm["job_id"])
+    attempt, current = _answer(accounted), next(iter(_answer(asked) or ()), None)
+    job = current.enriched(attempt) if current and attempt else current or attempt
+    if job is None:
+        return Hearing(None, None, str(asked.exception() or f"it does not know job {job_id}"))
+    sampled = _answer(memory)
+    job = job._replace(memory_used=max(job.memory_used or 0, sampled or 0) or None)
+
+    state = reasons.state_behind(current, slurm["restarts"]) if current else None
+    if attempt and reasons.word_for(attempt.state, attempt):
+        state = attempt.state
+    elif state in ("REQUEUED", "CANCELLED") or (state is None and "SIGTERM" in _signals(run)):
+        noticed = _read_notice(job, slurm, run["started"])
+        if state == "REQUEUED":
+            lagging = accounted.exception() is None
+            noticed = noticed or (
+                _await_state(lambda: _read_attempt(run, job_id)) if lagging else None
+            )
+            if noticed is None:
+                unsure = f"Slurm job {job.id} was put back in the queue: preempted, or requeued"
+                word = reasons.word_for(state, job)
+                return Hearing(job, word and word._replace(sentence=unsure))
+        state = noticed or state
+    return Hearing(job, reasons.word_for(state, job))
+
+
+def correct(run: Run, hearing: Hearing | None) -> Run:
+    """The run with Slurm's reason, also if the job caught the signal, saved itself and exited 0."""
+    if hearing is None or hearing.job is None:
+        return run
+    if hearing.word and (_signals(run) or run["status"] not in ("succeeded", "diverged")):
+        return reasons.apply_word(run, hearing.word)
+    if (left := _warned_with(run, hearing.job)) is not None:
+        word = reasons.word_for("TIMEOUT", hearing.job)
+        warning = f"{_signals(run)[-1]} came with the time limit {text.duration(left)} away"
+        if word and run["status"] == "cancelled":
+            return reasons.apply_word(run, word._replace(sentence=f"{warning}, and ended the job"))
+        note = f"{warning}, so the job may have stopped before its work was done."
+        return {**run, "warnings": [*run["warnings"], note]}
+    return run
+
+
+def annotate(story: Story, hearing: Hearing | None) -> Story:
+    """Add time and memory, requested against used, and the way around a faulty node."""
+    run = story.run.copy()
+    assert run["slurm"]
+    slurm = run["slurm"] = run["slurm"].copy()
+    job = hearing.job if hearing else None
+    peak = run["usage"]["peak_memory"] if run["usage"] else None
+    used = [peak, slurm.get("memory_used"), job.memory_used if job else None]
+    slurm["memory_used"] = max(filter(None, used), default=None)
+    if hearing and job:
+        slurm.update({"time_limit": job.time_limit, "memory_requested": job.memory_requested})
+        if job.restarts == slurm["restarts"]:  # A requeue resets the clock.
+            slurm["elapsed"] = job.elapsed
+        if hearing.word:
+            slurm["state"] = hearing.word.state
+    elif hearing and run["status"] == "cancelled":
+        why = f"Slurm could not be asked why the job was stopped ({hearing.trouble})."
+        run["warnings"] = [*run["warnings"], f"{why} Its reason is in the job's output file."]
+
+    verdict = run["verdict"]
+    # A GPU's error is seen on its own node; a node that failed is seen from the others.
+    on_own_gpu = verdict and verdict["cause"] == "gpu_hardware" and verdict["rank"] is None
+    place = slurm["node"] if on_own_gpu or slurm["tasks"] else slurm["nodes"]
+    if verdict and verdict["cause"] == "node_failure":
+        place = slurm["nodes"]
+    if verdict and (node := faulty_node(verdict, place)):
+        run["verdict"] = {**verdict, "host": node}
+        unasked = Job(queries.own_id(slurm), slurm["job_id"], "UNKNOWN")
+        slurm["resubmit"] = resubmit_command(job or unasked, avoid=[node])
+    return story._replace(run=run)
+
+
+def look_back(story: Story, tasks_folder: str | None) -> Story:
+    """The story of a run whose wrapper died without a word, with what Slurm remembers."""
+    hearing = ask_about(story.run)
+    if story.run["status"] == "lost" and hearing.word:
+        late = "gpualert was killed with the job, so a later command sends this report."
+        run = reasons.apply_word(story.run, hearing.word)
+        story = story._replace(kind="finished", run={**run, "warnings": [*run["warnings"], late]})
+    if tasks_folder:
+        story = tasks.speak_for(story, tasks.read_step(tasks_folder, story.run), hearing.word)
+    return annotate(story, hearing)
+
+
+def _answer(question: Future[_Answer]) -> _Answer | None:
+    try:
+        return question.result()
+    except NoAnswer:
+        return None
+
+
+def _signals(run: Run) -> list[str]:
+    return run["signals_received"] or ([run["signal"]] if run["signal"] else [])
+
+
+def _read_attempt(run: Run, job_id: str) -> Job | None:
+    """The database's record of the attempt in which the run began."""
+    attempts = queries.from_accounting([job_id], INSIDE_SECONDS)
+    begun = [job for job in attempts if job.started and job.started <= run["started"] + 5]
+    return next(
+        (job for job in begun[-1:] if (job.ended or time.time()) > run["started"] - 1), None
+    )
+
+
+def _await_state(read_attempt: Callable[[], Job | None]) -> str | None:
+    deadline = time.monotonic() + _ACCOUNTING_LAG
+    while time.monotonic() < deadline:
+        time.sleep(1)
+        try:
+            attempt = read_attempt()
+        except NoAnswer:
+            break
+        if attempt and attempt.state != "RUNNING":
+            return attempt.state
+    return None
+
+
+def _read_notice(job: Job, slurm: Slurm, started: float) -> str | None:
+    """The reason that Slurm wrote to the job's output; that file alone has it at once."""
+    for path in reversed(find_outputs(job._replace(started=int(started)))):
+        output = read_end(path)
+        if slurm["restarts"]:  # With --open-mode=append, earlier attempts' notices are there too.
+            output = reasons.drop_notices_before(output, started)
+        if state := reasons.state_in_notice(output, job.number, slurm["step_id"]):
+            return state
+    return None
+
+
+def _warned_with(run: Run, job: Job) -> float | None:
+    """The time that was left if the run got a signal close to its limit, as `--signal` sends."""
+    signals = set(run["signals_received"])
+    if not (job.time_limit and job.elapsed and signals & {"SIGTERM", "SIGUSR1", "SIGUSR2"}):
+        return None
+    left = max(0, job.time_limit - job.elapsed)
+    # People send SIGTERM too, so it counts only in the last tenth of the job's time.
+    near = job.time_limit / 10 if "SIGTERM" in signals else max(600, job.time_limit / 10)
+    return left if left <= min(near, 1800) else None

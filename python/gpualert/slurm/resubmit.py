@@ -1,0 +1,46 @@
+"""The command that submits a job again, with other options."""
+
+import os
+import shlex
+from contextlib import suppress
+
+from gpualert.record import VerdictJson
+from gpualert.slurm import queries
+from gpualert.slurm.jobs import Job
+from gpualert.slurm.outputs import find_script
+
+
+def faulty_node(verdict: VerdictJson | None, nodes: str | None) -> str | None:
+    """The node to stay away from, if the verdict blames one. `nodes` is where the log is from."""
+    if not verdict or verdict["cause"] not in ("gpu_hardware", "node_failure"):
+        return None
+    if nodes and not set(nodes) & set("[,"):
+        return nodes
+    return verdict["host"] and verdict["host"].partition(".")[0]
+
+
+def resubmit_command(job: Job, *, array: str | None = None, avoid: list[str] | None = None) -> str:
+    """Quoted for a shell. `...` stands for what Slurm did not keep of the first submission."""
+    array = array or (None if job.task is None else str(job.task))
+    options = [f"--array={array}"] if array else []
+    if avoid:
+        # A second --exclude replaces the first, so the job's own list is repeated.
+        before = ""
+        with suppress(queries.NoAnswer):
+            before = queries.read_field(job.number, "%x")
+        options.append(f"--exclude={','.join(dict.fromkeys(filter(None, [before, *avoid])))}")
+    if not job.batch:
+        return f"{shlex.join(['srun', *options])} ..."
+    script = find_script(job)
+    if script and not any(" " in value for value in (job.name, job.stdout, job.stderr)):
+        words, place = script
+        # The last of an option counts, and whatever follows the script is the script's.
+        replaced = tuple(option.partition("=")[0] + "=" for option in options)
+        kept = [word for word in words[:place] if not word.startswith(replaced)]
+        command = [*kept, *options, *words[place:]]
+    elif job.script:
+        whole = os.path.exists(job.script)  # Some versions append the script's arguments.
+        command = ["sbatch", *options, *([job.script] if whole else job.script.split())]
+    else:
+        return f"{shlex.join(['sbatch', *options])} ..."
+    return f"cd {shlex.quote(job.directory or '.')} && {shlex.join(command)}"

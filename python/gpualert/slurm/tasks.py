@@ -1,0 +1,200 @@
+"""One story for all the tasks of a step: the first to fail, and the rest as its echoes."""
+
+import os
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from gpualert import text
+from gpualert.diagnosis import diagnose
+from gpualert.events.story import Story
+from gpualert.history import liveness
+from gpualert.history.records import Unreadable, cause_of, read_record
+from gpualert.record import EchoJson, Run, VerdictJson
+from gpualert.slurm.jobs import compress_indices
+from gpualert.slurm.outputs import read_end
+from gpualert.slurm.reasons import Word, apply_word
+
+_READING_SECONDS = 6.0
+"""For the logs of all unfinished tasks together."""
+_WHOLE_LOG = 4 << 20
+"""Of a longer log only this much of the end is read: what stopped a task is near its end."""
+_MOST_ROWS = 12
+
+
+class Step(NamedTuple):
+    runs: dict[int, Run]
+    """By task number. An unfinished task has the verdict and the last write of its log."""
+    size: int
+    unread: int = 0
+    """Unfinished tasks whose logs there was no time to read."""
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.runs) >= self.size
+
+
+def read_step(folder: str, own: Run) -> Step:
+    """Every task registered in `folder`. `own` is fresher than its record on disk."""
+    assert own["slurm"]
+    runs = {}
+    with suppress(FileNotFoundError):
+        for name in os.listdir(folder):
+            number, _, ending = name.partition(".")
+            if ending == "task" and number.isdecimal():
+                with suppress(OSError, Unreadable):
+                    runs[int(number)] = read_record(os.path.realpath(f"{folder}/{name}"))
+    runs[own["slurm"]["task"] or 0] = own
+    deadline, unread = time.monotonic() + _READING_SECONDS, 0
+    unfinished = [
+        (_last_write(run), task) for task, run in runs.items() if run["status"] == "running"
+    ]
+    # The task that fell silent first is the likeliest culprit, should time run out.
+    for last_write, task in sorted(unfinished):
+        if time.monotonic() < deadline:
+            runs[task] = _examine(runs[task], last_write)
+        else:
+            unread += 1
+    return Step(runs, own["slurm"]["tasks"] or len(runs), unread)
+
+
+def speak_for(story: Story, step: Step, word: Word | None) -> Story:
+    """The story of the whole step, told about the task that failed first."""
+    own = story.run
+    failed = sorted(
+        (task for task, run in step.runs.items() if _has_failed(run)),
+        key=lambda task: (_suspicion(step.runs[task]), step.runs[task]["ended"] or 0, task),
+    )
+    run = own.copy()
+    # When Slurm stops a healthy step, no task is to blame.
+    blameless = word is not None and (not failed or _suspicion(step.runs[failed[0]]) > 1)
+    if failed and not blameless:
+        run = _blame(failed, step)
+        if word:
+            run = apply_word(run, word)
+        run["options"] = own["options"]
+        if run["id"] != own["id"]:
+            story = story._replace(tail=read_end(f"{run['folder']}/combined.log", 1 << 15))
+    if run["slurm"]:
+        peaks = [
+            usage["peak_memory"] or 0 for task in step.runs.values() if (usage := task["usage"])
+        ]
+        run["slurm"] = {**run["slurm"], "memory_used": sum(peaks) or None}
+    first = [] if blameless else failed[:1]
+    return story._replace(run=run).adding("Tasks", _tabulate(step, first))
+
+
+def _last_write(run: Run) -> float:
+    try:
+        return os.stat(f"{run['folder']}/combined.log").st_mtime
+    except OSError:
+        return run["started"]
+
+
+def _examine(run: Run, last_write: float) -> Run:
+    """A task without an ending: killed together with its wrapper, hung after an error, or well."""
+    log = f"{run['folder']}/combined.log"
+    verdict = None
+    with suppress(OSError):
+        size = os.stat(log).st_size
+        if size > _WHOLE_LOG:
+            verdict = diagnose([read_end(log, _WHOLE_LOG).encode()])
+            for line in filter(
+                None, [verdict["evidence"], *verdict["context"], *verdict["echoes"]]
+            ):
+                line["line"] = None
+        elif size:
+            verdict = diagnose([log])
+    if verdict and verdict["cause"] in ("none", "unknown"):
+        verdict = None
+    status = run["status"] if liveness.probe(run) == "alive" else "lost"
+    return {**run, "status": status, "verdict": verdict, "ended": last_write}
+
+
+def _has_failed(run: Run) -> bool:
+    if run["status"] == "running":
+        return run["verdict"] is not None
+    return run["status"] != "succeeded"
+
+
+def _suspicion(run: Run) -> int:
+    """0 for a failure of the task's own, up to 3 for one that was only told to stop.
+
+    Clocks and clean-up times differ too much for the order of exits to decide alone.
+    """
+    verdict = run["verdict"]
+    if verdict is None:
+        return 2
+    if verdict["cause"] in ("cancelled", "time_limit", "preempted"):
+        # Somebody's kill -9 of one task comes before the collectives that it breaks.
+        return 2 if run["signal"] == "SIGKILL" else 3
+    if verdict["first_hand"]:
+        return 1 if verdict["cause"] == "unknown" else 0
+    return 2
+
+
+def _blame(failed: list[int], step: Step) -> Run:
+    task, *others = failed
+    run = step.runs[task].copy()
+    verdict = run["verdict"] or _vanished()
+    echoes: dict[str, EchoJson] = {}
+    for other in others:
+        if (theirs := step.runs[other]["verdict"]) and theirs["evidence"]:
+            echo: EchoJson = {"line": None, "text": theirs["evidence"]["text"], "count": 0}
+            echoes.setdefault(theirs["cause"], echo)["count"] += 1
+    # Under one launcher per node, the log knows the rank better than Slurm's task number.
+    rank = task if verdict["rank"] is None else verdict["rank"]
+    run["verdict"] = {
+        **verdict,
+        "rank": rank,
+        "host": _node(run),
+        "source": None,
+        "echoes": [*verdict["echoes"], *echoes.values()],
+    }
+    if run["status"] in ("running", "lost"):
+        run["status"] = "failed"
+    return run
+
+
+def _vanished() -> VerdictJson:
+    verdict = diagnose([b""], exit_code=1)
+    verdict["title"] = "Killed without a word"
+    verdict["advice"] = "This task and its wrapper were killed with SIGKILL, or their node died."
+    return verdict
+
+
+def _node(run: Run) -> str:
+    return (run["slurm"] and run["slurm"]["node"]) or run["host"]
+
+
+def _outcome(run: Run) -> str:
+    verdict = run["verdict"]
+    if verdict and cause_of(run) not in ("none", "unknown"):
+        return verdict["title"] + (" (not yet exited)" if run["status"] == "running" else "")
+    known = {"succeeded": "succeeded", "running": "still running", "lost": "killed"}
+    return known.get(run["status"], f"exit status {run['exit_code']}")
+
+
+def _tabulate(step: Step, first: list[int]) -> list[str]:
+    lines = [
+        f"First to fail: task {task} on {_node(step.runs[task])}: {_outcome(step.runs[task])}"
+        for task in first
+    ]
+    groups: dict[str, list[int]] = {}
+    for task in sorted(step.runs.keys() - set(first)):
+        groups.setdefault(_outcome(step.runs[task]), []).append(task)
+    for outcome, members in list(groups.items())[:_MOST_ROWS]:
+        nodes = sorted({_node(step.runs[task]) for task in members})
+        place = ", ".join(nodes) if len(nodes) <= 3 else f"{len(nodes)} nodes"
+        which = text.clip(compress_indices(members), 60)
+        lines.append(f"{text.counted(len(members), 'task')} ({which}) on {place}: {outcome}")
+    if rest := sum(map(len, list(groups.values())[_MOST_ROWS:])):
+        lines.append(f"{text.counted(rest, 'task')} with other outcomes")
+    if step.unread:
+        lines.append(f"There was no time to read the logs of {text.counted(step.unread, 'task')}.")
+    if not step.is_whole:
+        lines.append(
+            f"Only {len(step.runs)} of {step.size} tasks can be seen from here: the others have "
+            "not started, or do not share this home (see slurm.tasks_dir)."
+        )
+    return lines
