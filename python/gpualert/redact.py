@@ -41,9 +41,10 @@ _SHAPES = (
 )
 _URL_PASSWORD = rb"://[^\s/:@]{0,128}:([^\s/'\"]{1,256})@"
 
-_NAME_ENDINGS = (b"token", b"secret", b"password", b"passwd", b"passphrase", b"pass", b"pwd")
-_NAME_ENDINGS += (b"key", b"credential", b"credentials", b"authorization", b"cookie", b"sig")
-_NAME_ENDINGS += (b"signature",)
+_NAME_ENDINGS = (
+    *(b"token", b"secret", b"password", b"passwd", b"passphrase", b"pass", b"pwd", b"key"),
+    *(b"credential", b"credentials", b"authorization", b"cookie", b"sig", b"signature"),
+)
 _SEPARATOR = rb"""(?:\\?["']\]?)?(?:[ \t]{0,40}(?:=>|=(?!=)|:(?!:))[ \t]{0,40}|( +|["'], ?))"""
 _VALUE = (
     rb"""(?i:(?:bearer|basic|token) )?(?:\\"([^\\\n]*)|b?"((?:[^"\\\n]|\\.)*)|b?'([^'\n]*)"""

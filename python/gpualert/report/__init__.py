@@ -1,47 +1,27 @@
-"""Turns a run's record into a report: a subject, text, HTML, JSON and a mail."""
+"""Turns a run's record into a report: a subject, text, HTML, JSON and a mail.
 
-import base64
+`gather` reads the disk; `heading`, `trouble`, `outcome` and `setting` write one neutral
+`document`; `plain`, `page` and `mail` render it for `forms`.
+"""
+
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from gpualert import redact, text
-from gpualert.notification import Notification
+from gpualert import redact
 from gpualert.record import Alert, EventKind, Run
-from gpualert.report import setting, trouble
+from gpualert.report import outcome, setting, trouble
 from gpualert.report.document import Document, Part, Section, code, make_safe
+from gpualert.report.forms import Report
+from gpualert.report.gather import ENDINGS, Material
 from gpualert.report.heading import write_heading
-from gpualert.report.mail import compose, shrink
-from gpualert.report.page import render_html
-from gpualert.report.plain import render_summary, render_text
+from gpualert.report.mail import shrink
 
 if TYPE_CHECKING:
     from gpualert.config import Config
 
 __all__ = ["Report", "Section", "build", "shrink"]
-
-
-class Report:
-    def __init__(self, run: Run, document: Document) -> None:
-        self._run, self._document = run, document
-        self.subject = document.heading.subject()
-
-    def text(self, color: bool = False) -> str:
-        return render_text(self._document, color)
-
-    def html(self) -> str:
-        return render_html(
-            self._document, lambda p: f"data:{p.media_type};base64,{base64.b64encode(p.data)!s}"
-        )
-
-    def to_json(self) -> dict[str, Any]:
-        return {**self._run, "subject": self.subject}
-
-    def notification(self, key: str) -> Notification:
-        level, summary = self._document.heading.level, render_summary(self._document)
-        mail = compose(self.text(), self.html(), [])
-        return Notification(key, self._run["id"], level, self.subject, summary, mail)
 
 
 def build(
@@ -56,23 +36,57 @@ def build(
     headline: str | None = None,
     files: bool = True,
 ) -> Report:
+    """The report of one event. A missing log or an unreadable file is named in it, not raised.
+
+    `tail` is the end of the job's output, which is otherwise read from the log. `sections`
+    follow the advice. `logs` stand in for the run folder's. `headline` replaces the cause in the
+    subject. With `files` false, nothing in the job's directory is read.
+    """
     redactor = redact.for_job(run["command"], config.known_secrets())
     run = run.copy()
     run["command"] = redactor.mask_command(run["command"])
     if logs is None:
         logs = [Path(run["folder"], "combined.log")] if run["folder"] else []
-    last = text.screen_lines(redactor(tail))[-15:]
+    material = Material(run, config, kind, [os.fspath(log) for log in logs], redactor)
+    material.read_log(tail)
+    if files:
+        material.read_directory()
+    material.pack()
+
+    remarks = []
+    if kind in ENDINGS and files and not config.artifacts.attach_artifacts:
+        remarks.append("The job's files were not searched for: attach_artifacts is off.")
+    if kind in ENDINGS and logs and not material.attaches_logs():
+        ending = "success" if run["status"] == "succeeded" else "failure"
+        remarks.append(f"The log is not attached: attach_logs_on_{ending} is off.")
+
+    verdict = run["verdict"]
+    explained = bool(verdict and verdict["evidence"] and verdict["evidence"]["line"])
+    last = material.last_output[-8 if explained else -15 :]
+    last_output = [Part("Last output", [code(*last)] if last else [])]
+    # With no line to point at, how the output ends is the best evidence there is.
+    ends_badly = not explained and (
+        kind == "alert" or run["status"] not in ("succeeded", "running")
+    )
+    gpus = [setting.describe_gpus(run)]
+    blames_gpu = kind == "alert" or bool(verdict and verdict["cause"].startswith(("cuda", "gpu")))
     parts = [
         *trouble.describe_trouble(run, kind, alert),
-        *(Part(title, [code(*lines)], in_chat=True) for title, lines in sections),
-        trouble.describe_warnings(run, []),
+        *(last_output if ends_badly else []),
+        *(gpus if blames_gpu else []),
+        *(Part(title, [code(*lines)], in_chat=True) for title, lines in sections if lines),
+        trouble.describe_warnings(run, material.problems),
         trouble.describe_attempts(run),
+        outcome.describe_progress(run, material),
+        outcome.describe_results(run, material),
+        outcome.describe_plots(run, material),
         trouble.describe_past_alerts(run, alert),
-        setting.describe_gpus(run),
+        *([] if blames_gpu else gpus),
         setting.describe_slurm(run),
-        setting.describe_run(run, None, [os.fspath(log) for log in logs]),
+        setting.describe_run(run, material.commit, material.logs),
+        *outcome.describe_files(run, material, remarks),
         trouble.describe_echoes(run),
-        Part("Last output", [code(*last)] if last else []),
+        *([] if ends_badly else last_output),
     ]
-    heading = write_heading(run, kind, alert, headline, "")
-    return Report(run, make_safe(Document(heading, parts), redactor))
+    heading = write_heading(run, kind, alert, headline, outcome.name_result(material))
+    return Report(run, make_safe(Document(heading, parts), redactor), material, sections, redactor)

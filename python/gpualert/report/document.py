@@ -26,6 +26,11 @@ class Facts(NamedTuple):
     """A label and its value."""
 
 
+class Listing(NamedTuple):
+    rows: Sequence[tuple[str, str]]
+    """A path and a note on it."""
+
+
 class Line(NamedTuple):
     text: str
     number: int | None = None
@@ -46,7 +51,7 @@ class Picture(NamedTuple):
     path: str = ""
 
 
-Block = Prose | Facts | Code | Picture
+Block = Prose | Facts | Listing | Code | Picture
 
 
 class Part(NamedTuple):
@@ -130,8 +135,8 @@ def abridge(document: Document, rows: int, width: int) -> Document:
     def abridge_block(block: Block) -> Block:
         if isinstance(block, Code):
             block = Code(cut(block.lines, Line))
-        elif isinstance(block, Facts):
-            block = Facts(cut(block.rows, lambda note: ("", note)))
+        elif isinstance(block, Facts | Listing):
+            block = type(block)(cut(block.rows, lambda note: ("", note)))
         return _edit(block, lambda text: clip(text, width))
 
     parts = [
@@ -144,8 +149,8 @@ def abridge(document: Document, rows: int, width: int) -> Document:
 def _edit(block: Block, change: Callable[[str], str]) -> Block:
     if isinstance(block, Prose):
         return block._replace(text=change(block.text))
-    if isinstance(block, Facts):
-        return Facts([(change(label), change(value)) for label, value in block.rows])
+    if isinstance(block, Facts | Listing):
+        return type(block)([(change(label), change(value)) for label, value in block.rows])
     if isinstance(block, Code):
         return Code([line._replace(text=change(line.text)) for line in block.lines])
     return block._replace(caption=change(block.caption))

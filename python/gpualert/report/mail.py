@@ -25,7 +25,7 @@ class Enclosure(NamedTuple):
 
 
 def compose(plain: str, html: str, enclosures: Sequence[Enclosure]) -> EmailMessage:
-    """List the enclosures most important first: `shrink` keeps them in that order."""
+    """The log comes first among the enclosures: `shrink` keeps the first attachment longest."""
     mail = EmailMessage()
     _set_body(mail, plain, "plain")
     # Neither base64 nor quoted-printable can hold "=_". With a boundary given, the generator
@@ -52,7 +52,7 @@ def compose(plain: str, html: str, enclosures: Sequence[Enclosure]) -> EmailMess
             page.make_related("=_related")
         if not content_id and mail.get_content_subtype() != "mixed":
             mail.make_mixed("=_mixed")
-        (page if content_id else mail).attach(part)  # type: ignore[arg-type]
+        (page if content_id else mail).attach(part)
     return mail
 
 

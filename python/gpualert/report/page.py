@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from markupsafe import Markup
 
-from gpualert.report.document import Block, Code, Document, Facts, Line, Picture, Prose
+from gpualert.report.document import Block, Code, Document, Facts, Line, Listing, Picture, Prose
 
 END_OF_PARTS = "<!--end-->"
 """Where `shrink` adds its note."""
@@ -47,6 +47,9 @@ _FACT = Markup(
     '<tr valign="top"><td style="width:30%;padding:3px 10px 3px 0;color:#59636e">{}</td>'
     '<td style="padding:3px 0">{}</td></tr>'
 )
+_ENTRY = Markup(
+    '<div style="margin:6px 0;font-size:14px">{} <span style="color:#59636e">({})</span></div>'
+)
 _CODE = Markup(
     '<div style="margin:8px 0;padding:8px 0;background:#f6f8fa;border-radius:6px;'
     'font:12px/1.5 ui-monospace,Menlo,Consolas,monospace;white-space:pre-wrap">{}</div>'
@@ -75,6 +78,8 @@ def render_html(document: Document, locate: Callable[[Picture], str]) -> str:
             return _URGENT.format(accent, tint, text) if block.urgent else _PROSE.format(text)
         if isinstance(block, Facts):
             return _FACTS.format(Markup("\n").join(_FACT.format(*row) for row in block.rows))
+        if isinstance(block, Listing):
+            return Markup("\n").join(_ENTRY.format(*row) for row in block.rows)
         if isinstance(block, Code):
             digits = max((len(str(line.number or "")) for line in block.lines), default=0)
             return _CODE.format(Markup().join(render_line(line, digits) for line in block.lines))

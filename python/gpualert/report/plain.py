@@ -1,6 +1,6 @@
 """A document as plain text: for the mail, the terminal and chat."""
 
-from gpualert.report.document import Block, Code, Document, Facts, Prose, abridge
+from gpualert.report.document import Block, Code, Document, Facts, Listing, Prose, abridge
 
 _COLORS = {"info": "1;34", "success": "1;32", "warning": "1;33", "failure": "1;31"}
 _WIDEST_LABEL = 32
@@ -43,6 +43,8 @@ def _render_block(block: Block) -> list[str]:
     if isinstance(block, Facts):
         width = min(max(len(label) for label, _ in block.rows), _WIDEST_LABEL)
         return [f"  {label:{width}}  {value}" for label, value in block.rows]
+    if isinstance(block, Listing):
+        return [f"  {path} ({note})" for path, note in block.rows]
     if isinstance(block, Code):
         width = max((len(str(line.number or "")) for line in block.lines), default=0)
         return [

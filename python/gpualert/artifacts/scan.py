@@ -1,0 +1,256 @@
+"""Finds the files that a job wrote, within a bounded search.
+
+Folders take turns. One with many siblings, or one that has already had its turn, waits behind
+the others, and one that changed during the run goes first; so a dataset uses up what is left
+of the budget, not all of it.
+"""
+
+import heapq
+import os
+import re
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import count, islice
+from typing import TYPE_CHECKING, NamedTuple
+
+from gpualert import paths, text
+from gpualert.artifacts.patterns import NameFilter, Pattern, is_inside, parse_pattern
+from gpualert.record import Run
+
+if TYPE_CHECKING:
+    from gpualert.config import Config
+
+SECONDS = 2.0
+MAX_ENTRIES = 200_000
+MAX_MATCHES = 20_000
+_TURN = 256
+_MAX_OPEN_FOLDERS = 64
+
+_TOOL_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages", "venv"})
+_CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors", ".h5", ".keras", ".gguf", ".distcp")
+_CHECKPOINTS_TOO = (".pth.tar", ".msgpack", ".pdparams", "model.bin")
+# The kernel stamps files with a clock that stands still between its ticks, at most 10 ms apart.
+_TICK = 0.011
+
+
+class Found(NamedTuple):
+    path: str
+    size: int
+    modified: float
+    explicit: bool = False
+    obstacle: str | None = None
+    """Why it must not be read, such as "not a regular file"."""
+
+
+class Findings(NamedTuple):
+    matches: list[Found]
+    checkpoint: Found | None
+    """The newest, whether or not a pattern matches it."""
+    tracked: list[str]
+    """The `tracked_dirs` that the job wrote to."""
+    notes: list[str]
+
+
+class _Folder(NamedTuple):
+    path: str
+    depth: int
+    tracked: str | None
+    """The enclosing one of `tracked_dirs`."""
+
+
+def scan(run: Run, config: "Config", exclude: Sequence[str] = ()) -> Findings:
+    """`exclude` holds files that are reported otherwise, such as the job's logs."""
+    return _Scan(run, config, exclude).search()
+
+
+def was_written(status: os.stat_result, started: float, ended: float | None) -> bool:
+    """Judged by ctime, which `cp -p`, `mv` and `unzip` cannot set back."""
+    changed = status.st_ctime
+    if ended is not None and ended + 1 < status.st_mtime <= time.time():
+        return False  # By a later job. A stamp from the future is only a file server's clock.
+    if status.st_ctime_ns % 10**9 == 0:
+        started = int(started)  # Lustre and others keep whole seconds.
+    return changed >= started or min(changed, status.st_mtime) >= started - _TICK
+
+
+class _Scan:
+    def __init__(self, run: Run, config: "Config", exclude: Sequence[str]) -> None:
+        self._run, self._cwd, self._settings = run, os.path.normpath(run["cwd"]), config.artifacts
+        self._explicit = [parse_pattern(p, self._cwd, True) for p in run["options"]["attach"]]
+        self._usual = [parse_pattern(p, self._cwd, False) for p in self._settings.patterns]
+        self._tracked = [os.path.expanduser(d).rstrip("/") for d in self._settings.tracked_dirs]
+        self._seen: set[tuple[int, int]] = set()
+        for path in filter(None, [paths.home(), run["folder"], *exclude]):
+            with suppress(OSError):
+                self._is_new(os.stat(path))
+        self._queue: list[tuple[float, int, _Folder, Iterator[os.DirEntry[str]] | None]] = []
+        self._order = count()
+        self._open_folders = self._entries = 0
+        self._matches: list[Found] = []
+        self._checkpoint: Found | None = None
+        self._written_to: set[str] = set()
+        self._unreadable: list[str] = []
+        self._too_deep: list[str] = []
+
+    def search(self) -> Findings:
+        deadline = time.monotonic() + SECONDS
+        self._seed()
+        while self._queue and time.monotonic() < deadline:
+            if self._entries >= MAX_ENTRIES or len(self._matches) >= MAX_MATCHES:
+                break
+            wait, _, folder, entries = heapq.heappop(self._queue)
+            try:
+                self._take_turn(wait, folder, entries)
+            except OSError as error:
+                self._unreadable.append(f"{folder.path} ({error.strerror})")
+        notes = self._write_notes()
+        for *_, entries in self._queue:
+            if entries:
+                entries.close()  # type: ignore[attr-defined]
+        return Findings(self._matches, self._checkpoint, sorted(self._written_to), notes)
+
+    def _seed(self) -> None:
+        """Paths that are spelled out need no search, and may lead through symbolic links."""
+        starts = [(p.start, p.explicit) for p in (*self._explicit, *self._usual)]
+        starts += [(os.path.join(self._cwd, name), False) for name in self._tracked]
+        for path, explicit in dict.fromkeys([(self._cwd, False), *starts]):
+            with suppress(OSError):
+                status = os.stat(path)
+                if _is_run_folder(path):
+                    continue
+                if not stat.S_ISDIR(status.st_mode):
+                    self._consider(path, os.lstat(path), explicit, wanted=True)
+                elif self._is_new(status):
+                    depth = path[len(self._cwd) :].count("/") if is_inside(path, self._cwd) else 0
+                    self._enqueue(0, _Folder(path, depth, self._find_tracked(path)))
+
+    def _take_turn(
+        self, wait: float, folder: _Folder, entries: Iterator[os.DirEntry[str]] | None
+    ) -> None:
+        if entries is None:
+            entries = os.scandir(folder.path)
+            self._open_folders += 1
+        near = folder.depth <= self._settings.scan_depth or folder.tracked is not None
+        explicit = _filter_for(self._explicit, folder.path)
+        usual = _filter_for(self._usual if near else [], folder.path)
+        batch = list(islice(entries, _TURN))
+        self._entries += len(batch)
+        folders = []
+        for entry in batch:
+            name = entry.name.lower()
+            try:
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry)
+                    continue
+                asked = explicit.matches(name)
+                wanted = asked or usual.matches(name)
+                if wanted or name.endswith(_CHECKPOINTS + _CHECKPOINTS_TOO):
+                    status = entry.stat(follow_symlinks=False)
+                    if self._consider(entry.path, status, asked, wanted) and folder.tracked:
+                        self._written_to.add(folder.tracked)
+            except OSError:
+                continue  # It vanished.
+        for entry in folders:
+            with suppress(OSError):
+                self._descend(entry, folder, wait + len(folders))
+        if len(batch) < _TURN:
+            self._open_folders -= 1
+        else:
+            # With too many folders open, this one is finished before another is begun.
+            crowded = self._open_folders > _MAX_OPEN_FOLDERS
+            self._enqueue(-1 if crowded else max(wait, 0) + _TURN, folder, entries)
+
+    def _descend(self, entry: os.DirEntry[str], parent: _Folder, wait: float) -> None:
+        name = entry.name
+        passed_over = name.startswith(".") or name in _TOOL_FOLDERS
+        if passed_over and not any(p.names_folder(name) for p in (*self._explicit, *self._usual)):
+            return
+        status = entry.stat(follow_symlinks=False)
+        if _is_run_folder(name) or not self._is_new(status):
+            return
+        changed = was_written(status, self._run["started"], None)
+        tracked = parent.tracked or self._find_tracked(entry.path)
+        folder = _Folder(entry.path, parent.depth + 1, tracked)
+        if folder.depth <= self._settings.scan_depth or tracked or self._explicit:
+            self._enqueue(wait / 1000 if changed else wait, folder)
+        elif changed:
+            self._too_deep.append(entry.path)
+
+    def _consider(self, path: str, status: os.stat_result, explicit: bool, wanted: bool) -> bool:
+        """Returns whether the job wrote the file."""
+        if not was_written(status, self._run["started"], self._run["ended"]):
+            return False
+        found = Found(path, status.st_size, status.st_mtime, explicit, _find_obstacle(path, status))
+        if wanted and self._is_new(status, path):
+            self._matches.append(found)
+        newest = self._checkpoint is None or found.modified > self._checkpoint.modified
+        if newest and not found.obstacle and path.lower().endswith(_CHECKPOINTS + _CHECKPOINTS_TOO):
+            self._checkpoint = found
+        return True
+
+    def _is_new(self, status: os.stat_result, path: str = "") -> bool:
+        """Notes the file as seen. Each name of a hard-linked file counts as a file."""
+        identity = (status.st_dev, hash(path) if path and status.st_nlink > 1 else status.st_ino)
+        known = identity in self._seen
+        self._seen.add(identity)
+        return not known
+
+    def _enqueue(
+        self, wait: float, folder: _Folder, entries: Iterator[os.DirEntry[str]] | None = None
+    ) -> None:
+        heapq.heappush(self._queue, (wait, next(self._order), folder, entries))
+
+    def _find_tracked(self, path: str) -> str | None:
+        inside = path[len(self._cwd.rstrip("/")) :] if is_inside(path, self._cwd) else path
+        for name in self._tracked:
+            before, found, _ = f"{inside}/".partition(f"/{name.lstrip('/')}/")
+            if found:
+                return path[: len(path) - len(inside)] + before + found.rstrip("/")
+        return None
+
+    def _write_notes(self) -> list[str]:
+        notes = []
+        if self._queue:
+            notes.append(
+                f"The search for files was cut short after {self._entries:,} entries, in "
+                f"{self._queue[0][2].path}. Name a file or its folder with -a to be sure of it."
+            )
+        if self._unreadable:
+            others = len(self._unreadable) - 1
+            more = f" and {text.counted(others, 'other folder')}" if others else ""
+            notes.append(f"Could not search {self._unreadable[0]}{more}.")
+        if self._too_deep:
+            notes.append(
+                f"The job wrote to {self._too_deep[0]}, which is deeper than scan_depth "
+                f"({self._settings.scan_depth}) and was not searched. -a searches at any depth."
+            )
+        asked = [os.path.split(found.path) for found in self._matches if found.explicit]
+        for pattern in self._explicit:
+            if not any(
+                pattern.start == f"{folder}/{name}"
+                or _filter_for([pattern], folder).matches(name.lower())
+                for folder, name in asked
+            ):
+                notes.append(f"No file that this job wrote matches {pattern.written}")
+        return notes
+
+
+def _filter_for(patterns: Sequence[Pattern], folder: str) -> NameFilter:
+    return NameFilter([name for pattern in patterns if (name := pattern.name_in(folder))])
+
+
+def _is_run_folder(path: str) -> bool:
+    """Wherever `log_dir` is, or was: other runs write their logs while this one runs."""
+    return "_" in path and bool(re.search(r"(?:^|/)\d{8}_\d{6}_[0-9a-f]{8}(?:/|$)", path))
+
+
+def _find_obstacle(path: str, status: os.stat_result) -> str | None:
+    if stat.S_ISLNK(status.st_mode):
+        return f"a symbolic link to {os.readlink(path)}"
+    if not stat.S_ISREG(status.st_mode):
+        return "not a regular file"
+    if status.st_uid != os.geteuid():
+        return "belongs to another user"
+    return None

@@ -1,0 +1,38 @@
+"""`gpualert show`: a run's report in the terminal, as JSON or as one HTML page."""
+
+import json
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from gpualert.cli.output import fail, load_config, say
+
+
+def command(
+    run: Annotated[
+        str | None,
+        typer.Argument(help="A run's id, a unique part of it, or its folder. Default: the latest."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_html: Annotated[bool, typer.Option("--html", help="Print a self-contained page.")] = False,
+) -> None:
+    """Show the report of a run."""
+    from gpualert import history
+    from gpualert.events.story import report_for
+
+    if as_json and as_html:
+        fail("choose one of --json and --html")
+    config = load_config()
+    try:
+        report = report_for(history.find(config, run), config)
+    except history.NoSuchRun as error:
+        fail(str(error))
+    if as_json:
+        say(json.dumps(report.to_json(), indent=2))
+    elif as_html:
+        sys.stdout.buffer.write(report.html().encode())
+    else:
+        shown = report.text(color=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
+        sys.stdout.buffer.write(shown.encode(sys.stdout.encoding, errors="replace"))

@@ -1,0 +1,139 @@
+"""A finished report, and the forms that it is asked for in."""
+
+import base64
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gpualert.artifacts.budget import compress, wire_size
+from gpualert.notification import Notification
+from gpualert.record import Run
+from gpualert.redact import Redactor
+from gpualert.report import outcome
+from gpualert.report.document import Document, Picture, Section, abridge
+from gpualert.report.gather import Material
+from gpualert.report.mail import Enclosure, compose, shrink
+from gpualert.report.page import render_html
+from gpualert.report.plain import render_summary, render_text
+from gpualert.text import printable
+
+BODY_SIZE = 70_000
+"""Gmail clips a body near 102 kB, and the transfer encoding adds to ours."""
+_SMALLEST_LIMIT = 30_000
+"""Even a `max_total_mb` of 0 leaves room for the words."""
+# Rows in a block and characters in a row, from roomy to tight.
+_ABRIDGEMENTS = ((200, 1000), (60, 500), (30, 300), (12, 160), (4, 80))
+
+
+class Report:
+    """Free of secrets and control characters in every form."""
+
+    def __init__(
+        self,
+        run: Run,
+        document: Document,
+        material: Material,
+        sections: Sequence[Section],
+        redactor: Redactor,
+    ) -> None:
+        self._run, self._document, self._material = run, document, material
+        self._sections, self._redactor = sections, redactor
+        self.subject = document.heading.subject()
+
+    def text(self, color: bool = False) -> str:
+        return render_text(self._unabridged(), color)
+
+    def html(self) -> str:
+        """One self-contained page."""
+        return render_html(self._unabridged(), _embed)
+
+    def to_json(self) -> dict[str, Any]:
+        """The run's record, and what the report found out beyond it."""
+        material, progress = self._material, self._material.progress
+        checkpoint = material.findings.checkpoint
+        found = {
+            "subject": self.subject,
+            "step": progress and progress.step and progress.step._asdict(),
+            "epoch": progress and progress.epoch and progress.epoch._asdict(),
+            "metrics": _numbers(progress.metrics if progress else {}),
+            "results": [
+                {"path": path, "metrics": _numbers(metrics), "remark": remark or None}
+                for path, metrics, remark in material.results
+            ],
+            "checkpoint": checkpoint and checkpoint.path,
+            "commit": material.commit,
+            "logs": material.logs,
+            "attached": [{"path": f.path, "size": f.size} for f in material.budget.attached],
+            "not_attached": [file._asdict() for file in material.budget.omitted],
+            "notes": [*material.problems, *material.findings.notes],
+            "sections": [section._asdict() for section in self._sections],
+        }
+        return {key: self._mask(value) for key, value in {**self._run, **found}.items()}
+
+    def notification(self, key: str) -> Notification:
+        pictures = self._document.pictures()
+        # A Content-ID must be unique beyond its own mail, or Gmail mixes up a thread's pictures.
+        stem = "".join(filter(str.isalnum, key.encode("ascii", "ignore").decode()))[-48:]
+        ids = {picture.name: f"{index}.{stem}@gpualert" for index, picture in enumerate(pictures)}
+        for rows, width in _ABRIDGEMENTS:
+            document = abridge(self._document, rows, width)
+            html = render_html(document, lambda picture: f"cid:{ids[picture.name]}")
+            if (size := _encoded_size(html)) <= BODY_SIZE:
+                break
+        shown = {picture.name: ids[picture.name] for picture in document.pictures()}
+        plain = render_text(document)
+        enclosures = [
+            Enclosure(file.name, file.media_type, file.data, self._redactor(file.path))
+            for file in self._material.budget.attached
+        ]
+        enclosures += [Enclosure(p.name, p.media_type, p.data, "") for p in pictures if not p.path]
+        enclosures = [file._replace(content_id=shown.get(file.name)) for file in enclosures]
+        if len(omitted := self._material.budget.omitted) > outcome.LISTED:
+            lines = (printable(": ".join(outcome.describe_omission(file))) for file in omitted)
+            enclosures.append(_enclose(outcome.LIST_NAME, self._redactor("\n".join(lines) + "\n")))
+        if plain != (whole := self.text()):
+            enclosures.append(_enclose("full-report.txt", whole))
+        mail = compose(plain, html, enclosures)
+        # The budget is planned on estimates; measuring the mail is slow, so it is the last resort.
+        files = sum(wire_size(len(file.data), file.origin) for file in enclosures)
+        if files + (size + _encoded_size(plain)) * 1.1 + 4000 > self._material.limit:
+            mail = shrink(mail, max(self._material.limit - 2000, _SMALLEST_LIMIT))
+        summary = render_summary(self._document)
+        for log in self._material.logs[:1]:
+            summary += f"\nFull log: {self._redactor(printable(log))}"
+        level = self._document.heading.level
+        return Notification(key, self._run["id"], level, self.subject, summary.lstrip(), mail)
+
+    def _unabridged(self) -> Document:
+        return abridge(self._document, rows=100_000, width=_ABRIDGEMENTS[0][1])
+
+    def _mask(self, value: object) -> object:
+        if isinstance(value, str):
+            return self._redactor(value)
+        if isinstance(value, dict):
+            return {self._redactor(key): self._mask(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._mask(item) for item in value]
+        if isinstance(value, float) and not math.isfinite(value):
+            return str(value)  # JSON has no NaN.
+        return value
+
+
+def _numbers(metrics: Mapping[str, object]) -> dict[str, object]:
+    return {name: getattr(value, "number", value) for name, value in metrics.items()}
+
+
+def _embed(picture: Picture) -> str:
+    return f"data:{picture.media_type};base64,{base64.b64encode(picture.data).decode()}"
+
+
+def _encoded_size(body: str) -> int:
+    """In quoted-printable, "=" and each byte beyond ASCII take three."""
+    plain = len(body.encode("ascii", "ignore"))
+    return plain + 2 * body.count("=") + 3 * (len(body.encode()) - plain)
+
+
+def _enclose(name: str, content: str) -> Enclosure:
+    if len(data := content.encode()) > 100_000:
+        return Enclosure(f"{name}.gz", "application/gzip", compress(data), "")
+    return Enclosure(name, "text/plain", data, "")

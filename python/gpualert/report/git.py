@@ -1,0 +1,35 @@
+"""The commit that a job ran."""
+
+import os
+from pathlib import Path
+
+
+def describe_commit(cwd: str, started: float) -> str | None:
+    """Such as "3f2a9c1d07 on main, with uncommitted changes". None outside a repository."""
+    folder = Path(cwd)
+    if not any(os.path.exists(parent / ".git") for parent in (folder, *folder.parents)):
+        return None
+    status = _ask_git(cwd, "status", "--porcelain=v2", "--branch", "--untracked-files=no")
+    fields = dict(line[2:].split(" ", 1) for line in status if line.startswith("# "))
+    now, branch = fields.get("branch.oid", "(none)"), fields.get("branch.head", "(detached)")
+    # Its owner may have gone on working while the job ran. The reflog counts whole seconds.
+    then = _ask_git(cwd, "rev-parse", "--verify", "--quiet", f"HEAD@{{{int(started)} +0000}}")
+    if now.startswith("("):
+        return then[0][:10] if then else None
+    if then and then[0] != now:
+        return f"{then[0][:10]} when the job started; now {now[:10]}"
+    changed = any(not line.startswith("#") for line in status)
+    on = "" if branch == "(detached)" else f" on {branch}"
+    return f"{now[:10]}{on}{', with uncommitted changes' if changed else ''}"
+
+
+def _ask_git(cwd: str, *arguments: str) -> list[str]:
+    """No lines if git is missing, fails or is slow."""
+    import subprocess
+
+    command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", cwd, *arguments]
+    try:
+        answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=1)
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    return os.fsdecode(answer.stdout).splitlines()

@@ -1,0 +1,112 @@
+"""What the job achieved: its progress, results, plots and files."""
+
+import os
+import re
+import time
+from collections.abc import Mapping
+
+from gpualert import text
+from gpualert.artifacts.budget import Attachment, Omission
+from gpualert.artifacts.patterns import is_inside
+from gpualert.record import Run
+from gpualert.report.document import Block, Listing, Part, Picture, Prose, facts
+from gpualert.report.gather import Material
+
+LISTED = 20
+"""With more files left out than this, their full list is attached."""
+LIST_NAME = "not-attached.txt"
+_MAX_METRICS = 10
+_MAX_PLOTS = 4
+_MAX_PLOT_SIZE = 2_000_000
+
+
+def describe_progress(run: Run, material: Material) -> Part:
+    progress, checkpoint = material.progress, material.findings.checkpoint
+    rows: list[tuple[str, str | None]] = []
+    if progress:
+        rows += [("Step", progress.step and str(progress.step))]
+        rows += [("Epoch", progress.epoch and str(progress.epoch))]
+        rows += _list_metrics(progress.metrics)
+    if checkpoint:
+        age = text.duration((run["ended"] or time.time()) - checkpoint.modified)
+        when = f"{age} before the end" if run["ended"] else f"{age} ago"
+        where = _shorten(checkpoint.path, run)
+        rows.append(("Newest checkpoint", f"{where} ({text.size(checkpoint.size)}, {when})"))
+    blocks = facts(*rows)
+    if material.chart and progress and (curve := progress.curve):
+        caption = "Loss, sampled from the log" if curve.sampled else "Loss, from the log"
+        if curve.broken_at is not None:
+            at = f"{curve.broken_at:,.2f}".rstrip("0").rstrip(".")
+            place = f"{at}{curve.axis}" if curve.axis[0] == "%" else f"{curve.axis} {at}"
+            blocks = facts(("NaN since", place), *rows)
+        blocks.append(Picture("loss-curve.png", "image/png", material.chart, caption))
+    return Part("Progress", blocks, in_chat=True)
+
+
+def describe_results(run: Run, material: Material) -> Part:
+    blocks: list[Block] = []
+    for path, metrics, remark in material.results:
+        blocks.append(Prose(_shorten(path, run) + (f" ({remark})" if remark else "")))
+        blocks += facts(*_list_metrics(metrics))
+    return Part("Results", blocks, in_chat=True)
+
+
+def name_result(material: Material) -> str:
+    """The one figure for a subject, such as "val_acc 0.93": held-out before training."""
+    for source in filter(None, [material.progress, *material.results]):
+        for name, value in _list_metrics(source.metrics)[:1]:
+            return f"{name} {value}"
+    return ""
+
+
+def describe_plots(run: Run, material: Material) -> Part:
+    plots = [
+        Picture(file.name, file.media_type, file.data, _shorten(file.path, run), file.path)
+        for file in material.budget.attached
+        if file.media_type.startswith("image/") and len(file.data) <= _MAX_PLOT_SIZE
+    ]
+    return Part("Plots", plots[:_MAX_PLOTS])
+
+
+def describe_files(run: Run, material: Material, remarks: list[str]) -> list[Part]:
+    attached, omitted = material.budget.attached, material.budget.omitted
+    blocks: list[Block] = []
+    if attached:
+        blocks.append(Listing([_describe_attachment(file, run, material) for file in attached]))
+    if tracked := material.findings.tracked:
+        folders = ", ".join(_shorten(folder, run) + "/" for folder in tracked)
+        blocks.append(Prose(f"Experiment folders written to: {folders}"))
+    blocks += map(Prose, [*remarks, *material.findings.notes])
+    left_out: list[Block] = [Listing(list(map(describe_omission, omitted[:LISTED])))]
+    if rest := omitted[LISTED:]:
+        more = f"{text.counted(len(rest), 'more file')}, {text.size(sum(f.size for f in rest))}"
+        left_out.append(Prose(f"And {more}. All are listed in the attached {LIST_NAME}."))
+    return [
+        Part("Attached" if attached else "Files", blocks),
+        Part("Not attached", left_out if omitted else []),
+    ]
+
+
+def describe_omission(file: Omission) -> tuple[str, str]:
+    return file.path, f"{text.size(file.size)}, {file.reason}"
+
+
+def _describe_attachment(file: Attachment, run: Run, material: Material) -> tuple[str, str]:
+    name = os.path.basename(file.path) if file.path in material.logs else _shorten(file.path, run)
+    renamed = [] if file.name == os.path.basename(file.path) else [f"as {file.name}"]
+    return name, ", ".join([text.size(file.size), *file.changes, *renamed])
+
+
+def _list_metrics(metrics: Mapping[str, object]) -> list[tuple[str, str]]:
+    """Held-out scores, held-out losses, training figures, and the optimizer's last."""
+
+    def rank(name: str) -> tuple[bool, bool, bool, bool]:
+        held_out = bool(re.match("(?:val|eval|test)_", name))
+        is_loss = "loss" in name
+        return name in ("lr", "grad_norm"), not held_out, is_loss == held_out, name.count("_") > 1
+
+    return [(name, str(metrics[name])) for name in sorted(metrics, key=rank)[:_MAX_METRICS]]
+
+
+def _shorten(path: str, run: Run) -> str:
+    return os.path.relpath(path, run["cwd"]) if is_inside(path, run["cwd"]) else path
