@@ -17,7 +17,7 @@ _WORD = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _COUNTER = re.compile(r"(?:^|[|\[━] ?) {0,8}(\d{1,12})/(\d{1,12})(?=\]| [\[(━-]| \d:)", re.ASCII)
-_NOT_A_RESULT = re.compile(r"(?:\[rank\d+\]: )? {4}\w+ = |.{0,200}?Namespace\(")
+_NOT_A_RESULT = re.compile(r"(?:\[rank\d+\]:)? {4,12}\w+ = |.{0,200}?Namespace\(")
 _STEPS = frozenset({"step", "iter", "iteration", "it", "global_step", "num_updates", "train/step"})
 _TWO_WORDS = frozenset({"learning rate", "grad norm", "gradient norm", "global step", "f1 score"})
 
@@ -51,7 +51,7 @@ def read_line(line: str) -> Reading:
     for match in _WORD.finditer(line):
         word, separator, digits, unit, total = match.groups()
         lower = word.lower()
-        if f"{previous} {lower}" in _TWO_WORDS:
+        if f"{previous} {lower}" in _TWO_WORDS or (previous in SPLITS and lower == "error"):
             word = lower = f"{previous}_{lower}"
         previous = "" if digits else lower
         # "Val" stands for the figures after it: "Val Loss: 0.4, Acc: 0.9".
@@ -68,8 +68,9 @@ def read_line(line: str) -> Reading:
                 )
                 epoch_end = match.end() if lower == "epoch" else epoch_end
         elif (name := name_metric(word)) and not is_setting(name, number):
-            if not separator.strip() and digits.isdigit() and not unit:
-                continue  # Prose, such as "the loss 3 times".
+            whole = digits.isdigit() and not unit and not total
+            if whole and (not separator.strip() or (number > 100 and "loss" not in name)):
+                continue  # Prose, such as "the loss 3 times", or an entry in a table of labels.
             if total and int(total):
                 number /= int(total)  # "Accuracy: 9871/10000"
             if split and name not in OPTIMIZER and not name.startswith((*HELD_OUT, "train_")):

@@ -62,7 +62,7 @@ def read_progress(log: IO[bytes] | bytes) -> Progress:
         if _find_break(moments, loss) == gap:
             break
     metrics = {name: value for moment in moments for name, value in moment.metrics.items()}
-    if all(name in OPTIMIZER for name in metrics):
+    if all(name in OPTIMIZER and math.isfinite(value.number) for name, value in metrics.items()):
         metrics = {}
     curve = _draw_up_curve(moments, loss, size) if loss else None
     return Progress(step, epoch, metrics, curve)
@@ -80,7 +80,7 @@ def _follow(readings: dict[int, Reading]) -> tuple[list[_Moment], Count | None, 
     """
     moments: list[_Moment] = []
     step = epoch = bar = None
-    changes = 0
+    changes, counted_at = 0, 0
     for offset, reading in sorted(readings.items()):
         before = (step, epoch, bar)
         epoch = reading.epoch or epoch
@@ -91,19 +91,31 @@ def _follow(readings: dict[int, Reading]) -> tuple[list[_Moment], Count | None, 
             if reading.bar and (reading.metrics or not moments or _continues(bar, reading.bar)):
                 bar = reading.bar
         changes += before != (step, epoch, bar)
+        counted_at = len(moments) if reading.step or bar != before[2] else counted_at
         if reading.metrics:
-            within = reading.bar or reading.step
-            fraction = within.done / within.total if within and within.total else 0
-            exact = epoch and (epoch.done + fraction - (1 if fraction and epoch.total else 0))
+            exact = epoch and _place_in_epochs(
+                epoch, reading, moments[-1].epoch if moments else None
+            )
             count = step or bar
             moments.append(_Moment(offset, reading.metrics, count and count.done, exact))
     if not any(name not in OPTIMIZER for moment in moments for name in moment.metrics):
         return (moments, step, epoch) if changes > 2 else (moments, None, None)
-    return moments, step or bar, epoch
+    # A count from before all the metrics is not the job's.
+    return moments, (step or bar) if counted_at or len(moments) < 3 else None, epoch
+
+
+def _place_in_epochs(epoch: Count, reading: Reading, before: float | None) -> float:
+    """ "Epoch 2/10" counts from 1, so halfway through it is 1.5. A bare "epoch 2" gives 2.5."""
+    start = epoch.done - 1 if epoch.total else epoch.done
+    within = None if reading.held_out else reading.bar or reading.step
+    if within and within.total:
+        return start + within.done / within.total
+    # A summary comes after its epoch's own lines.
+    return before if before is not None and epoch.done < before <= start + 1 else epoch.done
 
 
 def _continues(bar: Count | None, later: Count) -> bool:
-    return bar is None or later.total == bar.total or (bar.done == bar.total and later.done < 2)
+    return bar is None or (later.total or 0) >= (bar.total or 0)
 
 
 def _choose_loss(moments: Sequence[_Moment], held_out: bool) -> str | None:

@@ -24,6 +24,7 @@ _SETTINGS = frozenset(
     {"scale", "scaler", "scaling", "weight", "coef", "coeff", "factor", "window", "lambda", "type"}
     | {"time", "every", "interval", "freq", "threshold", "thresh", "patience", "steps", "mixed"}
     | {"alpha", "beta", "gamma", "num", "size", "iter", "use", "device", "oom", "grad", "py", "dim"}
+    | {"target", "save"}
 )
 _ALIASES = {
     "learning_rate": "lr",
@@ -38,7 +39,7 @@ class Value(NamedTuple):
     unit: str = ""
 
     def __str__(self) -> str:
-        return "NaN" if self.number != self.number else f"{self.number:.5g}{self.unit}"
+        return "NaN" if self.number != self.number else f"{self.number + 0.0:.5g}{self.unit}"
 
 
 @lru_cache(maxsize=4096)
@@ -50,6 +51,8 @@ def name_metric(written: str) -> str | None:
     name = "_".join(words)
     if (name := _ALIASES.get(name, name)) in OPTIMIZER:
         return name
+    if split and name in ("error", "err"):
+        return f"{split}_error"
     if len(words) > 6 or not _SETTINGS.isdisjoint(words):
         return None
     if not any(re.fullmatch(_METRIC, word.partition("@")[0]) for word in words):

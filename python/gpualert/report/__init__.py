@@ -63,6 +63,8 @@ def build(
     verdict = run["verdict"]
     explained = bool(verdict and verdict["evidence"] and verdict["evidence"]["line"])
     last = material.last_output[-8 if explained else -15 :]
+    if verdict and explained and last and last[-1] in [line["text"] for line in verdict["context"]]:
+        last = []
     last_output = [Part("Last output", [code(*last)] if last else [])]
     # With no line to point at, how the output ends is the best evidence there is.
     ends_badly = not explained and (

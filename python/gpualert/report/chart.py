@@ -8,9 +8,9 @@ from PIL import Image, ImageDraw, ImageFont
 
 from gpualert.metrics.log import Curve
 
-WIDTH, HEIGHT = 1080, 560
+WIDTH, HEIGHT = 1080, 600
 _OVERSAMPLING = 2  # Pillow does not smooth lines.
-_FONT_SIZE = 30
+_FONT_SIZE = 34
 _SERIES = ("#1d5fbf", "#d9730d")
 _INK, _GRID, _ALARM, _ALARM_TINT = "#59636e", "#e4e8ec", "#c1272d", "#fdebeb"
 

@@ -134,7 +134,14 @@ def abridge(document: Document, rows: int, width: int) -> Document:
 
     def abridge_block(block: Block) -> Block:
         if isinstance(block, Code):
-            block = Code(cut(block.lines, Line))
+            # Long lines of context would push the advice off a phone's screen.
+            lines = [
+                line._replace(text=clip(line.text, 200))
+                if line.number and not line.decisive
+                else line
+                for line in block.lines
+            ]
+            block = Code(cut(lines, Line))
         elif isinstance(block, Facts | Listing):
             block = type(block)(cut(block.rows, lambda note: ("", note)))
         return _edit(block, lambda text: clip(text, width))

@@ -39,15 +39,19 @@ def describe_gpus(run: Run) -> Part:
     gpu = run["gpu"]
     if not gpu:
         return Part("GPUs", [])
-    rows = [(f"GPU {device['index']}", _describe_gpu(device, run)) for device in gpu["devices"]]
+    models = dict.fromkeys(device["model"] for device in gpu["devices"])
+    rows = [("Model", ", ".join(models)), ("Driver", gpu["driver"])]
+    for device in gpu["devices"]:
+        notes = [device["model"]] * (len(models) > 1) + _describe_gpu(device, run)
+        rows.append((f"GPU {device['index']}", ", ".join(notes)))
     for other in gpu["others"]:
         held = text.memory(other["memory_mib"] * 2**20) if other["memory_mib"] else "memory"
         where = "" if other["gpu"] is None else f" on GPU {other['gpu']}"
         rows.append(("Other process", f"{other['name']} (pid {other['pid']}) holds {held}{where}"))
-    blocks: list[Block] = facts(*rows, ("Driver", gpu["driver"]))
+    blocks: list[Block] = facts(*rows)
     blocks += [Prose("New in the kernel log:"), code(*gpu["xids"])] if gpu["xids"] else []
     blocks += [Prose(gpu["problem"])] if gpu["problem"] else []
-    return Part("GPUs", blocks)
+    return Part("GPUs", blocks, in_chat=run["status"] == "running")
 
 
 def describe_slurm(run: Run) -> Part:
@@ -83,8 +87,8 @@ def _compare(used: str | float | None, requested: str | float | None) -> str:
     )
 
 
-def _describe_gpu(device: Gpu, run: Run) -> str:
-    notes = [device["model"]]
+def _describe_gpu(device: Gpu, run: Run) -> list[str]:
+    notes = []
     if (peak := device["peak_memory_mib"]) is not None:
         total = device["memory_total_mib"]
         capacity = f" of {text.memory(total * 2**20)}" if total else ""
@@ -99,4 +103,4 @@ def _describe_gpu(device: Gpu, run: Run) -> str:
         notes.append(f"throttled ({', '.join(device['throttling'])})")
     if errors := device["new_ecc_errors"]:
         notes.append(text.counted(errors, "new ECC error"))
-    return ", ".join(notes)
+    return notes
