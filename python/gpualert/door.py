@@ -29,4 +29,6 @@ def main() -> None:
     else:
         from gpualert.cli import main as front_end
 
+        if command == ["-s"]:  # Slurm calls its MailProg as `PROG -s SUBJECT RECIPIENT`.
+            sys.argv.insert(1, "mailprog")
         front_end()

@@ -184,6 +184,7 @@ class Run(TypedDict):
     host: str
     user: str
     boot_id: str | None
+    pid_namespace: int | None
     pid: int
     """The wrapper's."""
     started: float

@@ -1,1 +1,62 @@
-//! Supervises a job.
+//! `gpualert run`: starts a job, relays and logs its output, and reports how it ended.
+//!
+//! The main thread owns the job and its signals, and never waits on a disk, a reader or a
+//! helper without a deadline. Whatever can block runs on a [`worker::Worker`].
+
+use std::ffi::OsString;
+use std::process::Command;
+use std::sync::Arc;
+
+mod attempt;
+mod folder;
+mod gpu;
+mod helper;
+mod host;
+mod job;
+mod notifier;
+mod options;
+mod os;
+mod outcome;
+mod record;
+mod relay;
+mod run;
+mod say;
+mod session;
+mod settings;
+mod signals;
+mod slurm;
+mod stopping;
+mod store;
+mod tasks;
+mod tree;
+mod watch;
+mod witness;
+mod worker;
+
+/// Makes the command that starts the Python front end. It may be slow, and is never called
+/// on the main thread.
+pub type FrontEnd = Arc<dyn Fn() -> std::io::Result<Command> + Send + Sync>;
+
+/// What a door has to tell the core.
+pub struct Door {
+    pub front_end: FrontEnd,
+    /// The process is a Python interpreter, whose start-up changes must not reach the job.
+    pub inside_python: bool,
+}
+
+/// Be `gpualert run ARGUMENTS`, and end the process as the job ended.
+///
+/// Call it from the main thread, before starting any other.
+pub fn run_command(arguments: Vec<OsString>, door: Door) -> ! {
+    let ending = match options::parse(arguments) {
+        Ok(options) => run::supervise(options, door),
+        Err(status) => job::Exit::Code(status),
+    };
+    if ending == job::Exit::Signal(libc::SIGINT) {
+        // A shell leaves a loop on Ctrl-C only if its child died of the signal.
+        signals::raise_unhandled(libc::SIGINT);
+    }
+    // SAFETY: `_exit` takes no pointers. It skips exit handlers, which could wait for a
+    // thread that is stuck on a dead disk.
+    unsafe { libc::_exit(ending.status()) }
+}

@@ -1,0 +1,144 @@
+//! Linux's own calls. The parent module documents each function.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
+
+use rustix::io::Errno;
+use rustix::pipe::SpliceFlags;
+use rustix::process::{self, Pid, Signal};
+
+use super::{Process, posix};
+
+pub fn adopt_orphans() {
+    let _ = process::set_child_subreaper(Some(process::getpid()));
+}
+
+pub fn die_with_parent(parent: i32) {
+    let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
+    if process::getppid() != Pid::from_raw(parent) {
+        let _ = process::kill_process(process::getpid(), Signal::KILL);
+    }
+}
+
+pub fn close_all_but(keep: &[i32]) {
+    let mut first = 0;
+    for kept in keep.iter().copied().chain([i32::MAX]) {
+        // SAFETY: the caller is a forked child that uses no descriptor but those it keeps.
+        if first < kept && unsafe { libc::syscall(libc::SYS_close_range, first, kept - 1, 0) } < 0 {
+            // Kernels before 5.9 lack the call.
+            return posix::close_all_but(keep);
+        }
+        first = kept.saturating_add(1);
+    }
+}
+
+pub fn title_area() -> Option<Range<usize>> {
+    let stat = Stat::read("self")?;
+    Some(stat.field(48)?..stat.field(49)?)
+}
+
+pub fn retitle(area: Option<Range<usize>>, title: &[u8]) {
+    // SAFETY: the name is a C string that outlives the call.
+    unsafe { libc::prctl(libc::PR_SET_NAME, c"(witness)".as_ptr()) };
+    if let Some(area) = area.filter(|area| area.start != 0 && !area.is_empty()) {
+        // SAFETY: the kernel named this range as our argv, which is writable, and the forked
+        // child that calls this never reads its arguments.
+        let argv = unsafe { std::slice::from_raw_parts_mut(area.start as *mut u8, area.len()) };
+        let length = title.len().min(argv.len() - 1);
+        argv.fill(0);
+        argv[..length].copy_from_slice(&title[..length]);
+    }
+}
+
+pub fn processes() -> Vec<Process> {
+    let Ok(entries) = fs::read_dir("/proc") else {
+        return Vec::new();
+    };
+    // SAFETY: `sysconf` takes no pointers.
+    let ticks = unsafe { libc::sysconf(libc::_SC_CLK_TCK) } as f64;
+    let describe = |entry: fs::DirEntry| {
+        let name = entry.file_name().into_string().ok()?;
+        let pid = name.parse().ok()?;
+        let stat = Stat::read(&name).filter(|stat| stat.field(3) != Some('Z'))?;
+        let cpu_seconds = (stat.field::<f64>(14)? + stat.field::<f64>(15)?) / ticks;
+        Some(Process {
+            pid,
+            parent: stat.field(4)?,
+            cpu_seconds,
+            name: stat.name,
+        })
+    };
+    entries.flatten().filter_map(describe).collect()
+}
+
+/// By the executable: torchrun and its workers go by other names.
+pub fn runs_python(process: &Process) -> bool {
+    let program = fs::read_link(format!("/proc/{}/exe", process.pid)).unwrap_or_default();
+    program
+        .file_name()
+        .is_some_and(|name| name.as_bytes().starts_with(b"python"))
+}
+
+pub fn initial_variable(name: &str) -> Option<Option<OsString>> {
+    let block = fs::read("/proc/self/environ").ok()?;
+    let prefix = format!("{name}=");
+    let value = block
+        .split(|&byte| byte == 0)
+        .find_map(|e| e.strip_prefix(prefix.as_bytes()));
+    Some(value.map(|value| OsStr::from_bytes(value).into()))
+}
+
+pub fn boot_id() -> Option<String> {
+    Some(
+        fs::read_to_string("/proc/sys/kernel/random/boot_id")
+            .ok()?
+            .trim()
+            .into(),
+    )
+}
+
+pub fn pid_namespace() -> Option<u64> {
+    Some(rustix::fs::stat("/proc/self/ns/pid").ok()?.st_ino)
+}
+
+pub fn parent_name() -> Option<String> {
+    Some(Stat::read(&process::getppid()?.as_raw_nonzero().to_string())?.name)
+}
+
+pub fn grow_pipe(pipe: BorrowedFd<'_>, size: usize) {
+    let _ = rustix::pipe::fcntl_setpipe_size(pipe, size);
+}
+
+pub fn tee(from: BorrowedFd<'_>, to: BorrowedFd<'_>, length: usize) -> Result<usize, Errno> {
+    rustix::pipe::tee(from, to, length, SpliceFlags::NONBLOCK)
+}
+
+pub fn splice(from: BorrowedFd<'_>, to: BorrowedFd<'_>, length: usize) -> Result<usize, Errno> {
+    rustix::pipe::splice(from, None, to, None, length, SpliceFlags::empty())
+}
+
+/// `/proc/PID/stat`. The name is in brackets and may hold anything, brackets too.
+struct Stat {
+    name: String,
+    rest: String,
+}
+
+impl Stat {
+    fn read(process: &str) -> Option<Self> {
+        let bytes = fs::read(format!("/proc/{process}/stat")).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
+        Some(Self {
+            name: name.into(),
+            rest: rest.into(),
+        })
+    }
+
+    /// By its number in proc(5).
+    fn field<T: std::str::FromStr>(&self, number: usize) -> Option<T> {
+        self.rest.split_whitespace().nth(number - 3)?.parse().ok()
+    }
+}

@@ -1,0 +1,110 @@
+//! What differs between systems. `linux` and `posix` offer the same functions.
+//!
+//! `GPUALERT_PORTABLE=1` selects `posix` on Linux too, which is how it is tested.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+
+#[cfg(target_os = "linux")]
+mod linux;
+mod posix;
+
+pub struct Process {
+    pub pid: i32,
+    pub parent: i32,
+    pub name: String,
+    pub cpu_seconds: f64,
+}
+
+static PORTABLE: LazyLock<bool> = LazyLock::new(|| {
+    cfg!(not(target_os = "linux"))
+        || std::env::var_os("GPUALERT_PORTABLE").is_some_and(|v| v == "1")
+});
+
+macro_rules! by_system {
+    ($($(#[$doc:meta])* fn $name:ident($($arg:ident: $kind:ty),*) $(-> $result:ty)?;)*) => {$(
+        $(#[$doc])*
+        pub fn $name($($arg: $kind),*) $(-> $result)? {
+            #[cfg(target_os = "linux")]
+            if !*PORTABLE {
+                return linux::$name($($arg),*);
+            }
+            posix::$name($($arg),*)
+        }
+    )*};
+}
+
+by_system! {
+    /// Become the parent of the job's orphans, so that they can still be found and reaped.
+    fn adopt_orphans();
+    /// In a forked child: be killed when `parent` dies. Async-signal-safe.
+    fn die_with_parent(parent: i32);
+    /// In a forked child: close every descriptor but `keep`, which is sorted. Async-signal-safe.
+    fn close_all_but(keep: &[i32]);
+    /// Where this process's argv lies in memory, for [`retitle`].
+    fn title_area() -> Option<std::ops::Range<usize>>;
+    /// In a forked child: change what `ps` and `pkill` see. Async-signal-safe.
+    fn retitle(area: Option<std::ops::Range<usize>>, title: &[u8]);
+    /// Every live process; zombies are left out.
+    fn processes() -> Vec<Process>;
+    fn runs_python(process: &Process) -> bool;
+    /// A variable as it was when this process was started, if that can be known.
+    fn initial_variable(name: &str) -> Option<Option<OsString>>;
+    fn boot_id() -> Option<String>;
+    fn pid_namespace() -> Option<u64>;
+    fn parent_name() -> Option<String>;
+    fn grow_pipe(pipe: BorrowedFd<'_>, size: usize);
+    /// Copy up to `length` bytes between pipes by reference, without consuming them.
+    fn tee(from: BorrowedFd<'_>, to: BorrowedFd<'_>, length: usize) -> Result<usize, Errno>;
+    /// Move up to `length` bytes out of a pipe by reference.
+    fn splice(from: BorrowedFd<'_>, to: BorrowedFd<'_>, length: usize) -> Result<usize, Errno>;
+}
+
+pub fn is_portable() -> bool {
+    *PORTABLE
+}
+
+/// How many descriptors are ready. A signal does not cut the wait short.
+pub fn poll(descriptors: &mut [PollFd<'_>], limit: Option<Duration>) -> usize {
+    let deadline = limit.map(|limit| Instant::now() + limit);
+    loop {
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let left = left.and_then(|left| Timespec::try_from(left).ok());
+        match rustix::event::poll(descriptors, left.as_ref()) {
+            Err(Errno::INTR) => {}
+            result => return result.unwrap_or(0),
+        }
+    }
+}
+
+/// Call `transfer` with the count done so far until it has moved `length` bytes to `target`,
+/// which somebody else may have made non-blocking. Async-signal-safe.
+pub fn transfer_all(
+    target: BorrowedFd<'_>,
+    length: usize,
+    mut transfer: impl FnMut(usize) -> Result<usize, Errno>,
+) -> io::Result<()> {
+    let mut done = 0;
+    while done < length {
+        match transfer(done) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(count) => done += count,
+            Err(Errno::INTR) => {}
+            Err(Errno::AGAIN) => drop(poll(&mut [PollFd::new(&target, PollFlags::OUT)], None)),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
+}
+
+pub fn write_all(target: BorrowedFd<'_>, bytes: &[u8]) -> io::Result<()> {
+    transfer_all(target, bytes.len(), |done| {
+        rustix::io::write(target, &bytes[done..])
+    })
+}

@@ -1,0 +1,243 @@
+//! Lets the tasks of a Slurm step agree on one of them to notify for all.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+use std::thread::sleep;
+use std::time::{Duration, Instant, SystemTime};
+use std::{fs, io};
+
+use crate::folder::{self, Folder};
+use crate::notifier::{Answer, Event, Kind, Messenger};
+use crate::record::{Run, Status};
+use crate::slurm::Task;
+use crate::store::{PATIENCE, Store};
+
+mod meeting;
+
+use meeting::Meeting;
+
+const POLL: Duration = Duration::from_millis(250);
+/// A sender whose pulse is still for this many polls is dead.
+const SENDER_DEAD: u32 = 16;
+/// So is a task whose heartbeat is still for this many.
+const TASK_DEAD: u32 = 120;
+/// Tasks that have not joined after this many quiet polls do not share our folder.
+const ALL_JOINED: u32 = 20;
+const LONGEST_LOOKOUT: Duration = Duration::from_secs(60);
+/// After a failure, the others get this long since the latest ending to write their echoes...
+const SETTLE_QUIET: Duration = Duration::from_secs(2);
+/// ...but no longer than this in all.
+const SETTLE_MOST: Duration = Duration::from_secs(8);
+
+pub struct Step {
+    pub task: Task,
+    /// None when no folder could be used; the task then acts as on a home of its own.
+    folder: Option<Meeting>,
+    hurried: AtomicBool,
+}
+
+impl Step {
+    pub fn join(task: Task, parent: Option<PathBuf>, store: &Store) -> Arc<Self> {
+        let (step, number, run_folder) = (task.step.clone(), task.number, store.folder.clone());
+        let join = move || {
+            let run_folder = run_folder?;
+            let join_in = |parent| Meeting::join(parent, &step, number, &run_folder).ok();
+            let local = || {
+                Some(
+                    folder::private_part(&std::env::temp_dir())
+                        .ok()?
+                        .join("tasks"),
+                )
+            };
+            parent.and_then(join_in).or_else(|| join_in(local()?))
+        };
+        let folder = store.disk.submit(join).wait(PATIENCE).flatten();
+        Arc::new(Self {
+            task,
+            folder,
+            hurried: false.into(),
+        })
+    }
+
+    /// A signal came, and SIGKILL may follow: stop waiting for the other tasks.
+    pub fn hurry(&self) {
+        self.hurried.store(true, Relaxed);
+    }
+
+    /// Pass `event` to the front end if it falls to this task, as one about the whole step.
+    pub fn speak(&self, event: &mut Event, messenger: &Messenger) -> Answer {
+        let failed = event.run.status != Status::Succeeded;
+        let Some(meeting) = &self.folder else {
+            let first_hand = event
+                .run
+                .verdict
+                .as_ref()
+                .is_some_and(|v| failed && v.first_hand);
+            let speaks = self.task.number == 0 || first_hand;
+            return if speaks {
+                messenger.tell(event)
+            } else {
+                Answer::LeftToOthers
+            };
+        };
+        match (event.kind, &event.alert) {
+            (Kind::Terminating | Kind::Finished, _) => {}
+            (kind, Some(alert)) => {
+                let nth = event
+                    .run
+                    .alerts
+                    .iter()
+                    .filter(|other| other.kind == alert.kind)
+                    .count();
+                let is_first = meeting.mark(&format!("told.{kind:?}.{:?}.{nth}", alert.kind));
+                // Every rank sees the same NaN. Where they cannot agree, task 0's node speaks.
+                let speaks = is_first && meeting.has("0.task");
+                return if speaks {
+                    messenger.tell(event)
+                } else {
+                    Answer::LeftToOthers
+                };
+            }
+            _ => return messenger.tell(event),
+        }
+
+        if failed {
+            meeting.mark("failed");
+        }
+        if event.kind == Kind::Finished {
+            meeting.count_in("ended", self.task.number);
+        }
+        if !failed && !self.all_ended(meeting) && !self.look_out(meeting, &event.run) {
+            return Answer::LeftToOthers;
+        }
+        event.tasks_folder = Some(meeting.0.to_string_lossy().into());
+        self.send_once(meeting, || messenger.tell(event))
+    }
+
+    fn all_ended(&self, meeting: &Meeting) -> bool {
+        meeting.count("ended") >= self.task.count.into()
+    }
+
+    /// The last task to end sends, but it may be killed or out of sight. So one task that has
+    /// succeeded stays for a while. Returns whether it must send.
+    fn look_out(&self, meeting: &Meeting, own: &Run) -> bool {
+        if !meeting.mark("lookout") {
+            return false;
+        }
+        let began = Instant::now();
+        let (mut watched, mut heartbeat, mut joined) = (None, Stillness::new(), Stillness::new());
+        let must_send = loop {
+            let is_late = began.elapsed() > LONGEST_LOOKOUT || self.hurried.load(Relaxed);
+            if self.all_ended(meeting) || meeting.has("sent.failure") {
+                break true;
+            }
+            watched = watched.filter(|task| !meeting.has(&format!("{task}.ended")));
+            watched = watched.or_else(|| meeting.unfinished_task());
+            if let Some(task) = watched {
+                let folder = Folder(meeting.0.join(format!("{task}.task")));
+                let still = heartbeat.polls((task, folder.last_beat().ok()));
+                let is_dead = still > TASK_DEAD || folder.wrapper_is_gone(own);
+                if is_dead && !meeting.has(&format!("{task}.ended")) {
+                    meeting.mark("failed");
+                    break true;
+                }
+                if is_late {
+                    break false;
+                }
+            } else if joined.polls(meeting.count("joined")) > ALL_JOINED || is_late {
+                break meeting.has("0.task");
+            }
+            sleep(POLL);
+        };
+        let _ = fs::remove_file(meeting.0.join("lookout"));
+        must_send
+    }
+
+    /// Send, or wait until another task has, taking over if it dies. Waiting also matters
+    /// under `--kill-on-bad-exit`, where the first task to exit has the sender killed.
+    fn send_once(&self, meeting: &Meeting, tell: impl FnOnce() -> Answer) -> Answer {
+        let outcome = if meeting.has("failed") {
+            "failure"
+        } else {
+            "success"
+        };
+        let sent = format!("sent.{outcome}");
+        let (mut generation, mut pulse) = (0, Stillness::new());
+        let claim = loop {
+            if meeting.has(&sent) {
+                return Answer::LeftToOthers;
+            }
+            let claim = meeting.0.join(format!("claim.{outcome}.{generation}"));
+            match fs::File::open(&claim).and_then(|file| file.metadata()?.modified()) {
+                Ok(time) if time == SystemTime::UNIX_EPOCH => {
+                    return Answer::Failed("failed in another task".into());
+                }
+                Ok(time) if pulse.polls(time) > SENDER_DEAD => generation += 1,
+                Ok(_) => sleep(POLL),
+                Err(_) => match folder::private_file().create_new(true).open(&claim) {
+                    Err(error) if error.kind() == io::ErrorKind::AlreadyExists => sleep(POLL),
+                    _ => break claim,
+                },
+            }
+        };
+
+        let answer = std::thread::scope(|scope| {
+            let (_alive, stopped) = mpsc::channel::<()>();
+            let claim = &claim;
+            let _ = std::thread::Builder::new().spawn_scoped(scope, move || {
+                while stopped.recv_timeout(POLL * 2) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    let _ = folder::touch(claim);
+                }
+            });
+            if outcome == "failure" {
+                self.let_echoes_settle(meeting);
+            }
+            tell()
+        });
+        match answer {
+            // One other task tries too. Then all give up, and leave it to `flush`.
+            Answer::Failed(_) if generation == 0 => {}
+            Answer::Failed(_) => {
+                let _ = fs::File::open(claim).and_then(|f| f.set_modified(SystemTime::UNIX_EPOCH));
+            }
+            _ => drop(meeting.mark(&sent)),
+        }
+        answer
+    }
+
+    fn let_echoes_settle(&self, meeting: &Meeting) {
+        let (began, mut ended) = (Instant::now(), Stillness::new());
+        while !self.all_ended(meeting)
+            && POLL * ended.polls(meeting.count("ended")) < SETTLE_QUIET
+            && began.elapsed()
+                < if self.hurried.load(Relaxed) {
+                    POLL * 4
+                } else {
+                    SETTLE_MOST
+                }
+        {
+            sleep(POLL);
+        }
+    }
+}
+
+/// Counts how many polls in a row saw the same value. Unlike an age, the count is not fooled
+/// by another node's clock, or by time spent suspended.
+struct Stillness<T>(Option<T>, u32);
+
+impl<T: PartialEq> Stillness<T> {
+    fn new() -> Self {
+        Self(None, 0)
+    }
+
+    fn polls(&mut self, value: T) -> u32 {
+        self.1 = if self.0.as_ref() == Some(&value) {
+            self.1 + 1
+        } else {
+            0
+        };
+        self.0 = Some(value);
+        self.1
+    }
+}
