@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from gpualert.record import Run
 from gpualert.text import printable
 
 _PATIENCE = 2.0
@@ -26,9 +27,14 @@ def note(message: str) -> None:
     write(f"gpualert: {printable(message)}")
 
 
-def has_color() -> bool:
-    wanted = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return wanted and os.isatty(2)
+def show_verdict(run: Run) -> None:
+    verdict = run["verdict"]
+    if verdict and verdict["cause"] != "none":
+        from gpualert.diagnosis import render
+
+        color = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        with surviving("show the verdict"):
+            write(render(verdict, color=color and os.isatty(2)))
 
 
 @contextmanager

@@ -121,14 +121,8 @@ class _Handler:
     def _reply_and_show(self) -> None:
         first = not self.replied
         self._reply()
-        verdict = self.story.run["verdict"]
-        if not first or self.own["options"]["quiet"] or self.event["kind"] != "finished":
-            return
-        if verdict and verdict["cause"] != "none":
-            from gpualert.diagnosis import render
-
-            with surviving("show the verdict"):
-                console.write(render(verdict, color=console.has_color()))
+        if first and not self.own["options"]["quiet"] and self.event["kind"] == "finished":
+            console.show_verdict(self.story.run)
 
     def _reply(self) -> None:
         """Tell the core, once, that the event is safe with us, and do the books."""

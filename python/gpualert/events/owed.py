@@ -15,6 +15,7 @@ from gpualert.config import Config
 from gpualert.events import console, telling
 from gpualert.events.story import Story, ending_key, step_name
 from gpualert.history import liveness
+from gpualert.history.folders import steps_folder
 from gpualert.history.records import Unreadable, read_notes, read_record, write_record
 from gpualert.record import Run
 
@@ -88,7 +89,7 @@ def _settle(group: list[Run], config: Config) -> bool:
     story = Story("", run, "lost" if run["status"] == "lost" else "finished")
     told = read_notes(run["folder"]).get("told")
     known = bool(told and told["status"] == run["status"])
-    steps = Path(os.path.expanduser(config.slurm.tasks_dir or paths.home() / "tasks"))
+    steps = steps_folder(config)
     if step := step_name(run):
         known = known or any(
             (steps / step / f"sent.{end}").exists() for end in ("failure", "success")

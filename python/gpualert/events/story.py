@@ -73,7 +73,7 @@ def compose(story: Story, config: Config) -> tuple[Notification, str]:
     """The notification and its text. If the report crashes or hangs, a plain one stands in."""
     try:
         # After a SIGTERM, Slurm's SIGKILL is about 20 s away.
-        with _deadline(10 if story.kind == "terminating" else 25):
+        with deadline(10 if story.kind == "terminating" else 25):
             report = build_report(story, config)
             return report.notification(story.key), report.text()
     except (Exception, Overdue) as error:
@@ -111,7 +111,9 @@ def notification_for(run: Run, config: Config, key: str) -> Notification:
 
 
 @contextmanager
-def _deadline(seconds: int) -> Iterator[None]:
+def deadline(seconds: int) -> Iterator[None]:
+    """Raise `Overdue` in the block after `seconds`. For the main thread only."""
+
     def give_up(*_: object) -> None:
         raise Overdue(f"it took over {seconds} s")
 

@@ -6,8 +6,10 @@ import time
 from collections.abc import Iterator
 from datetime import datetime, timezone
 from itertools import groupby
+from pathlib import Path
 from typing import NamedTuple
 
+from gpualert import paths
 from gpualert.config import Config
 from gpualert.history.liveness import settle
 from gpualert.history.records import Unreadable, read_record
@@ -35,6 +37,11 @@ class Entry(NamedTuple):
     @property
     def id(self) -> str:
         return os.path.basename(self.folder)
+
+
+def steps_folder(config: Config) -> Path:
+    """Where the tasks of Slurm steps meet."""
+    return Path(config.slurm.tasks_dir or paths.home() / "tasks").expanduser()
 
 
 def names(config: Config) -> list[str]:

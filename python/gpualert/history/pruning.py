@@ -11,7 +11,7 @@ from gpualert import delivery, paths
 from gpualert.config import Config
 from gpualert.delivery import outbox
 from gpualert.history import liveness
-from gpualert.history.folders import Entry, names, read_entry, time_in_name
+from gpualert.history.folders import Entry, names, read_entry, steps_folder, time_in_name
 
 DAY = 86400
 _AUTOMATIC_SECONDS = 3.0
@@ -60,10 +60,6 @@ def tidy_steps(config: Config) -> None:
             mine = all(Path(os.readlink(link)).is_relative_to(config.log_dir) for link in links)
             if links and mine and not any(link.exists() for link in links):
                 shutil.rmtree(step)
-
-
-def steps_folder(config: Config) -> Path:
-    return Path(config.slurm.tasks_dir or paths.home() / "tasks").expanduser()
 
 
 def prune_daily(config: Config) -> None:

@@ -2,23 +2,36 @@
 
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
 from gpualert.record import FORMAT, Reply, Run, Status, VerdictJson
 
-_NUMBER = (int, float)
-_NOTHING = type(None)
-_ESSENTIAL: dict[str, tuple[type, ...]] = {
-    "status": (str,),
-    "started": _NUMBER,
-    "ended": (*_NUMBER, _NOTHING),
-    "command": (list,),
-    "pid": (int,),
-    "options": (dict,),
-    "verdict": (dict, _NOTHING),
-    "slurm": (dict, _NOTHING),
+
+def _is_time(value: Any) -> bool:
+    return isinstance(value, int | float) and 0 <= value < 1e11
+
+
+def _has(value: Any, keys: frozenset[str]) -> bool:
+    return isinstance(value, dict) and value.keys() >= keys
+
+
+_CHECKS: dict[str, Callable[[Any], bool]] = {
+    "status": lambda value: isinstance(value, str),
+    "host": lambda value: isinstance(value, str),
+    "pid": lambda value: isinstance(value, int),
+    "started": _is_time,
+    "ended": lambda value: value is None or _is_time(value),
+    "command": lambda value: isinstance(value, list) and set(map(type, value)) <= {str},
+    "options": lambda value: _has(value, _OPTIONS),
+    "verdict": lambda value: value is None or _has(value, _VERDICT),
+    "slurm": lambda value: value is None or _has(value, _SLURM),
 }
+# Spelled out: a key that a later release adds to these types must not condemn older records.
+_OPTIONS = frozenset({"email_to", "dry_run", "notify", "quiet"})
+_VERDICT = frozenset({"cause", "title", "evidence", "advice"})
+_SLURM = frozenset({"job_id", "array_id", "step_id", "tasks", "restarts"})
 
 
 class Unreadable(Exception):
@@ -110,8 +123,8 @@ def read_record(folder: str) -> Run:
         raise Unreadable("damaged", f"{path} is not a run record")
     if stored["format"] > FORMAT:
         raise Unreadable("newer", f"{path} was written by a newer gpualert; upgrade to read it")
-    for key, kinds in _ESSENTIAL.items():
-        if key not in stored or not isinstance(stored[key], kinds):
+    for key, is_usable in _CHECKS.items():
+        if key not in stored or not is_usable(stored[key]):
             raise Unreadable("damaged", f"{path} has no usable {key!r}")
     blank = blank_run(os.path.basename(folder), [], 0, "running")
     # The folder may have been moved or mounted elsewhere since the record was written.
@@ -129,6 +142,19 @@ def read_notes(folder: str | None) -> Notes:
 def add_notes(folder: str, notes: Notes) -> None:
     merged = {**read_notes(folder), **notes, "format": FORMAT}
     replace_file(Path(folder, "notes.json"), json.dumps(merged))
+
+
+def create_folder(run: Run, log_dir: Path, logs: list[str]) -> None:
+    """Give a run that was not wrapped a folder, in which `combined.log` links to its output."""
+    log_dir.parent.mkdir(0o700, parents=True, exist_ok=True)
+    log_dir.mkdir(0o700, exist_ok=True)
+    folder = log_dir.absolute() / run["id"]
+    folder.mkdir(0o700)
+    run["folder"] = str(folder)
+    write_record(run)
+    if logs:
+        source = run["verdict"] and run["verdict"]["source"]
+        (folder / "combined.log").symlink_to(source or logs[0])
 
 
 def write_record(run: Run) -> None:

@@ -7,6 +7,7 @@ output file, past the wrapper's pipes. So it has to be asked.
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from gpualert import text
@@ -14,7 +15,7 @@ from gpualert.events.story import Story
 from gpualert.record import Run, Slurm
 from gpualert.slurm import queries, reasons, tasks
 from gpualert.slurm.jobs import Job
-from gpualert.slurm.outputs import find_outputs, read_end
+from gpualert.slurm.outputs import find_outputs, read_excerpt
 from gpualert.slurm.queries import INSIDE_SECONDS, NoAnswer
 from gpualert.slurm.reasons import Word
 from gpualert.slurm.resubmit import faulty_node, resubmit_command
@@ -160,12 +161,12 @@ def _await_state(read_attempt: Callable[[], Job | None]) -> str | None:
 
 def _read_notice(job: Job, slurm: Slurm, started: float) -> str | None:
     """The reason that Slurm wrote to the job's output; that file alone has it at once."""
-    for path in reversed(find_outputs(job._replace(started=int(started)))):
-        output = read_end(path)
-        if slurm["restarts"]:  # With --open-mode=append, earlier attempts' notices are there too.
-            output = reasons.drop_notices_before(output, started)
-        if state := reasons.state_in_notice(output, job.number, slurm["step_id"]):
-            return state
+    attempt = job._replace(started=int(started), restarts=slurm["restarts"])
+    for path in reversed(find_outputs(attempt)):
+        with suppress(OSError), open(path, "rb") as file:
+            output = read_excerpt(file, attempt, 1 << 20).data.decode(errors="replace")
+            if state := reasons.state_in_notice(output, job.number, slurm["step_id"]):
+                return state
     return None
 
 

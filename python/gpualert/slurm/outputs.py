@@ -5,11 +5,20 @@ import os
 import re
 import shlex
 import stat
+import time
+from typing import BinaryIO, NamedTuple
 
+from gpualert.record import VerdictJson
 from gpualert.slurm.jobs import Job
 
 _MOST_FILES = 64
 _OUTPUT_OPTION = re.compile(r"(?:-([oe])|--(o)ut(?:put)?|--(e)rr(?:or)?)=?(.*)", re.DOTALL)
+
+
+class Excerpt(NamedTuple):
+    data: bytes
+    numbered: bool
+    """Whether its line numbers are the file's."""
 
 
 def find_outputs(job: Job) -> list[str]:
@@ -44,6 +53,30 @@ def read_end(path: str, size: int = 1 << 16) -> str:
             return file.read(size).decode(errors="replace")
     except OSError:
         return ""
+
+
+def read_excerpt(file: BinaryIO, job: Job, limit: int = 32 << 20) -> Excerpt:
+    """What the job's last attempt wrote; of more than `limit` bytes, the end."""
+    start = max(0, os.fstat(file.fileno()).st_size - limit)
+    file.seek(start)
+    data = file.read(limit)
+    if job.restarts and job.started:  # With --open-mode=append, earlier attempts come first.
+        earlier = find_end_of_earlier_notices(data, job.started)
+        data = b"\n" * data.count(b"\n", 0, earlier) + data[earlier:]
+    return Excerpt(data, start == 0)
+
+
+def find_end_of_earlier_notices(output: bytes, moment: float) -> int:
+    """Where the last of Slurm's notices from before `moment` ends; 0 if there is none."""
+    begin = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(moment)).encode()
+    notices = re.finditer(rb"CANCELLED AT (\S+) .*", output)
+    return max((notice.end() for notice in notices if notice[1] < begin), default=0)
+
+
+def drop_line_numbers(verdict: VerdictJson) -> None:
+    """For a verdict on the end of a log, whose numbers would not be the file's."""
+    for line in filter(None, [verdict["evidence"], *verdict["context"], *verdict["echoes"]]):
+        line["line"] = None
 
 
 def find_script(job: Job) -> tuple[list[str], int] | None:

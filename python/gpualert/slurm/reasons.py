@@ -1,7 +1,6 @@
 """Why Slurm ended a job, and what that makes of a run's status and verdict."""
 
 import re
-import time
 from typing import NamedTuple
 
 from gpualert import text
@@ -62,13 +61,6 @@ def state_in_notice(output: str, job_number: str, step: str | None = None) -> st
         return None
     named = (state for words, state in _NOTICES.items() if notices[-1].startswith(words))
     return next(named, "CANCELLED")
-
-
-def drop_notices_before(output: str, moment: float) -> str:
-    """`output` from after the last notice that is older than `moment`."""
-    begin = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(moment))
-    stamps = re.finditer(r"CANCELLED AT (\S+) .*", output)
-    return output[max((stamp.end() for stamp in stamps if stamp[1] < begin), default=0) :]
 
 
 def state_behind(job: Job, restarts: int) -> str | None:

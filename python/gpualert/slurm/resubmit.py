@@ -31,7 +31,7 @@ def resubmit_command(job: Job, *, array: str | None = None, avoid: list[str] | N
         options.append(f"--exclude={','.join(dict.fromkeys(filter(None, [before, *avoid])))}")
     if not job.batch:
         return f"{shlex.join(['srun', *options])} ..."
-    script = find_script(job)
+    script, caveat = find_script(job), ""
     if script and not any(" " in value for value in (job.name, job.stdout, job.stderr)):
         words, place = script
         # The last of an option counts, and whatever follows the script is the script's.
@@ -41,6 +41,7 @@ def resubmit_command(job: Job, *, array: str | None = None, avoid: list[str] | N
     elif job.script:
         whole = os.path.exists(job.script)  # Some versions append the script's arguments.
         command = ["sbatch", *options, *([job.script] if whole else job.script.split())]
+        caveat = "  # add any options that you gave sbatch"
     else:
         return f"{shlex.join(['sbatch', *options])} ..."
-    return f"cd {shlex.quote(job.directory or '.')} && {shlex.join(command)}"
+    return f"cd {shlex.quote(job.directory or '.')} && {shlex.join(command)}{caveat}"

@@ -12,7 +12,7 @@ from gpualert.history import liveness
 from gpualert.history.records import Unreadable, cause_of, read_record
 from gpualert.record import EchoJson, Run, VerdictJson
 from gpualert.slurm.jobs import compress_indices
-from gpualert.slurm.outputs import read_end
+from gpualert.slurm.outputs import drop_line_numbers, read_end
 from gpualert.slurm.reasons import Word, apply_word
 
 _READING_SECONDS = 6.0
@@ -99,10 +99,7 @@ def _examine(run: Run, last_write: float) -> Run:
         size = os.stat(log).st_size
         if size > _WHOLE_LOG:
             verdict = diagnose([read_end(log, _WHOLE_LOG).encode()])
-            for line in filter(
-                None, [verdict["evidence"], *verdict["context"], *verdict["echoes"]]
-            ):
-                line["line"] = None
+            drop_line_numbers(verdict)
         elif size:
             verdict = diagnose([log])
     if verdict and verdict["cause"] in ("none", "unknown"):

@@ -1,0 +1,112 @@
+"""The run that a job amounts to when gpualert did not wrap it: Slurm's record and its output."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+
+from gpualert.diagnosis import diagnose
+from gpualert.history.records import blank_run
+from gpualert.record import Run, VerdictJson
+from gpualert.slurm import outputs, reasons
+from gpualert.slurm.jobs import Job
+
+Logs = Mapping[str, outputs.Excerpt | None]
+"""By path; None for a file that is to be read where it lies."""
+LogReader = Callable[[Job], Logs]
+
+_UNEXPLAINED = {
+    "UNKNOWN": (
+        "Outcome unknown",
+        "Slurm forgot the job before its end was seen. A task that is cancelled while it waits "
+        "leaves no record.",
+    ),
+    "PENDING": (
+        "Dependency never satisfied",
+        "The job waits for another that has failed, and will never start. Cancel it with scancel.",
+    ),
+}
+
+
+def read_own_logs(job: Job) -> Logs:
+    """The job's output, with the caller's own rights."""
+    logs: dict[str, outputs.Excerpt | None] = {}
+    for path in outputs.find_outputs(job):
+        try:
+            with open(path, "rb") as file:
+                logs[path] = outputs.read_excerpt(file, job) if job.restarts else None
+        except OSError:
+            continue
+    return logs
+
+
+def exit_status(job: Job) -> int:
+    """0 only for a job that completed: Slurm shows 0 for many a cancelled or failed one."""
+    if job.state == "TIMEOUT":
+        return 124
+    return 0 if job.state == "COMPLETED" else job.exit_code or 1
+
+
+def describe_job(job: Job, logs: Logs) -> Run:
+    """The job as a run without a folder. One that has not ended gets no verdict."""
+    started = float((has_run(job) and job.started) or job.submitted or time.time())
+    run_id = time.strftime("%Y%m%d_%H%M%S_", time.gmtime(started)) + os.urandom(4).hex()
+    command = [job.script] if job.script else job.submit_line.split()
+    run = blank_run(run_id, command, started, "running")
+    run.update({"name": job.name or None, "cwd": job.directory, "user": job.user})
+    run["host"] = job.nodes
+    run["slurm"] = {
+        "job_id": job.number,
+        "step_id": None,
+        "array_id": job.id if job.id != job.number else None,
+        "name": job.name,
+        "nodes": job.nodes or None,
+        "node": None,
+        "task": None,
+        "tasks": None,
+        "restarts": job.restarts,
+        "shielded": False,
+        "state": job.state,
+        "time_limit": job.time_limit,
+        "elapsed": job.elapsed,
+        "memory_requested": job.memory_requested,
+        "memory_used": job.memory_used,
+    }
+    if not job.has_ended() and job.state != "REQUEUED":
+        return run
+
+    word = reasons.word_for(job.state, job)
+    run["ended"] = started if job.state in _UNEXPLAINED else float(job.ended or time.time())
+    run["exit_code"] = job.exit_code or (0 if job.state == "COMPLETED" else None)
+    run["verdict"] = verdict = _diagnose(logs, exit_status(job) if not word else run["exit_code"])
+    if not logs and has_run(job):
+        places = " or ".join(outputs.output_patterns(job)) or "the terminal of its srun"
+        run["warnings"] = [f"The job's output could not be read. It should be in {places}."]
+    if word:
+        return reasons.apply_word(run, word)
+    if job.state == "COMPLETED":
+        run["status"] = "diverged" if verdict["cause"] == "nan_loss" else "succeeded"
+    else:
+        run["status"] = "failed"
+        if job.state in _UNEXPLAINED and verdict["cause"] == "unknown":
+            verdict["title"], verdict["advice"] = _UNEXPLAINED[job.state]
+    return run
+
+
+def has_run(job: Job) -> bool:
+    return bool(job.nodes)
+
+
+def _diagnose(logs: Logs, exit_code: int | None) -> VerdictJson:
+    paths = list(logs)
+    sources = [path if excerpt is None else excerpt.data for path, excerpt in logs.items()]
+    try:
+        verdict = diagnose(sources or [b""], exit_code)
+    except OSError:
+        return diagnose([b""], exit_code)
+    source = verdict["source"] or ""
+    if source.isdecimal() and paths:
+        source = verdict["source"] = paths[int(source)]
+    excerpt = logs.get(source or next(iter(paths), ""))
+    if excerpt and not excerpt.numbered:
+        outputs.drop_line_numbers(verdict)
+    return verdict
