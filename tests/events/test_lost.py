@@ -19,6 +19,12 @@ if (BOOT_ID := Path("/proc/sys/kernel/random/boot_id")).exists():
     HERE["boot_id"] = BOOT_ID.read_text().strip()
 
 
+def flush(**options):
+    done = gpualert("flush", **options)
+    assert done.returncode in (0, 1), done.stderr
+    return done
+
+
 @pytest.fixture
 def leave_run(home):
     """A run that is to notify, last heard of `quiet` seconds ago; by default on another node."""
@@ -50,7 +56,7 @@ def test_a_killed_wrapper_is_reported_once_to_its_own_recipients(home, mail_serv
     wrapper.wait()
     assert "lost" in gpualert("logs").stdout
     gpualert("run", "--", "true")
-    gpualert("flush")
+    flush()
     own, lost = mail_server.messages
     assert "COMPLETED" in own.subject
     assert "LOST" in lost.subject
@@ -61,7 +67,7 @@ def test_a_killed_wrapper_is_reported_once_to_its_own_recipients(home, mail_serv
 def test_a_suspended_run_is_not_lost(home, mail_server, wrapper):
     os.killpg(wrapper.pid, signal.SIGSTOP)
     os.utime(f"{records(home)[0]['folder']}/run.json", (time.time() - HOUR,) * 2)
-    gpualert("flush")
+    flush()
     assert "running" in gpualert("logs").stdout
     assert not mail_server.messages
 
@@ -80,7 +86,7 @@ def test_a_suspended_run_is_not_lost(home, mail_server, wrapper):
 )
 def test_what_counts_as_lost(mail_server, leave_run, fields, lost):
     leave_run(**fields)
-    gpualert("flush")
+    flush()
     assert ["LOST" in message.subject for message in mail_server.messages] == [True] * lost
 
 
@@ -88,14 +94,14 @@ def test_concurrent_sweeps_send_and_count_once(home, mail_server, leave_run):
     write_config(home, monitor={"prometheus_file": str(home / "runs.prom")})
     leave_run()
     with ThreadPoolExecutor() as pool:
-        list(pool.map(gpualert, ["flush"] * 4))
+        list(pool.map(lambda _: flush(), range(4)))
     assert "CUDA out of memory" in mail_server.only().text_plain[0]
     assert 'runs_total{outcome="lost",cause="cuda_oom"} 1\n' in (home / "runs.prom").read_text()
 
 
 def test_an_ended_run_whose_front_end_crashed_gets_its_usual_mail(mail_server, leave_run):
     leave_run("failed")
-    gpualert("flush")
+    flush()
     assert "FAILED train.py: CUDA out of memory" in mail_server.only().subject
 
 
@@ -104,7 +110,7 @@ def test_a_run_that_was_reported_before_its_sigkill_is_not_lost(
 ):
     run = leave_run(quiet=1, **HERE, pid=2**22 + 1)
     send_event({**run, "status": "cancelled", "ended": time.time()}, "terminating")
-    gpualert("flush")
+    flush()
     assert "CANCELLED" in mail_server.only().subject
     assert "cancelled" in gpualert("logs").stdout
     assert not list(home.glob("running/*"))
@@ -113,9 +119,9 @@ def test_a_run_that_was_reported_before_its_sigkill_is_not_lost(
 def test_a_lost_run_waits_for_a_command_that_can_send(home, start_mail_server, leave_run):
     leave_run()
     leave_run(options={"dry_run": True})
-    gpualert("flush")
+    flush()
     server = start_mail_server()
-    gpualert("flush")
+    flush()
     assert "LOST" in server.only().subject
 
 
@@ -129,7 +135,7 @@ def test_the_tasks_of_a_step_are_lost_together(home, mail_server, leave_run, tra
         (step / f"{task}.task").symlink_to(run["folder"])
     if trace == "sent.failure":
         (step / trace).touch()
-    gpualert("flush", env={"PATH": "/nonexistent"})
+    flush(env={"PATH": "/nonexistent"})
     assert len(mail_server.messages) == mails
     assert len(list(home.glob("running/*"))) == (5 if trace == "a live task" else 0)
 
@@ -138,5 +144,5 @@ def test_a_damaged_or_deleted_run_hides_no_other(home, mail_server, leave_run):
     Path(leave_run()["folder"], "run.json").write_text("{")
     (home / "running" / "gone").symlink_to(home / "logs" / "gone")
     leave_run()
-    assert "cannot tell whether" in gpualert("flush").stderr
+    assert "cannot tell whether" in flush().stderr
     assert "LOST" in mail_server.only().subject

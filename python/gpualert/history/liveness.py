@@ -75,7 +75,7 @@ def _boot_id() -> str | None:
 
 def _shares_our_pids(run: Run) -> bool:
     """False for a container that has the host's name but process ids of its own."""
-    theirs = dict(run).get("pid_namespace")
+    theirs = run["pid_namespace"]
     try:
         return theirs is None or theirs == os.stat("/proc/self/ns/pid").st_ino
     except OSError:

@@ -17,6 +17,10 @@ def _has(value: Any, keys: frozenset[str]) -> bool:
     return isinstance(value, dict) and value.keys() >= keys
 
 
+# Spelled out: a key that a later release adds to these types must not condemn older records.
+_OPTIONS = frozenset({"email_to", "dry_run", "notify", "quiet"})
+_VERDICT = frozenset({"cause", "title", "evidence", "advice"})
+_SLURM = frozenset({"job_id", "array_id", "step_id", "tasks", "restarts"})
 _CHECKS: dict[str, Callable[[Any], bool]] = {
     "status": lambda value: isinstance(value, str),
     "host": lambda value: isinstance(value, str),
@@ -28,10 +32,6 @@ _CHECKS: dict[str, Callable[[Any], bool]] = {
     "verdict": lambda value: value is None or _has(value, _VERDICT),
     "slurm": lambda value: value is None or _has(value, _SLURM),
 }
-# Spelled out: a key that a later release adds to these types must not condemn older records.
-_OPTIONS = frozenset({"email_to", "dry_run", "notify", "quiet"})
-_VERDICT = frozenset({"cause", "title", "evidence", "advice"})
-_SLURM = frozenset({"job_id", "array_id", "step_id", "tasks", "restarts"})
 
 
 class Unreadable(Exception):
@@ -66,6 +66,7 @@ def blank_run(run_id: str, command: list[str], started: float, status: Status) -
         "host": "",
         "user": "",
         "boot_id": None,
+        "pid_namespace": None,
         "pid": 0,
         "started": started,
         "ended": None,
