@@ -16,6 +16,7 @@ MASK = "[redacted]"
 
 Span = tuple[int, int]
 
+_BREAK = rb"(?:\s|\\[nr]){1,40}"
 # A keyword, and what follows it in a secret. With a group, only the group is masked.
 _SHAPES = (
     (b"hf_", rb"[A-Za-z0-9]{20,}"),
@@ -28,7 +29,7 @@ _SHAPES = (
     (b"xox", rb"[abeprs]-[\w-]{10,}"),
     (b"AKIA", rb"[A-Z0-9]{16}\b"),
     (b"ASIA", rb"[A-Z0-9]{16}\b"),
-    (b"eyJ", rb"(?<!-eyJ)[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*"),
+    (b"eyJ", rb"(?<!-eyJ)[\w-]{8,200}\.eyJ[\w.-]{8,}"),
     (b"Bearer ", rb"((?=[A-Za-z_.-]{0,40}\d|\S{24})[\w.~+/=-]{8,})"),
     (b"hooks.slack.com/", rb"\w+/([\w/]{10,})"),
     (b"api/webhooks/", rb"\d+/([\w-]{20,})"),
@@ -37,7 +38,10 @@ _SHAPES = (
     (b"wandb login ", rb"(?:--\S{1,80} ){0,3}([\w-]{32,})"),
     (b"sshpass -p", rb" ?(\S+)"),
     (b"curl ", rb"(?:\S{1,200} ){0,8}?(?:-u|--user)[ =]['\"]?[^\s:]{1,80}:([^\s'\"]+)"),
-    (b"PRIVATE KEY", rb"(?: BLOCK)?-----((?:(?:\s|\\[nr]){1,40}[\w+/=:,-]{16,})+(?:\s*[\w+/=]+)?)"),
+    (
+        b"PRIVATE KEY",
+        rb"(?: BLOCK)?-----((?:%s[\w+/=:,-]{16,})+(?:%s[\w+/=]+)?)" % (_BREAK, _BREAK),
+    ),
 )
 _URL_PASSWORD = rb"://[^\s/:@]{0,128}:([^\s/'\"]{1,256})@"
 
@@ -127,7 +131,7 @@ class Redactor:
 
     def finds_secret(self, binary: bytes) -> bool:
         """For data that masking would corrupt. Dropping NULs exposes UTF-16 and UTF-32 text."""
-        return any(self._find_certain(binary.replace(b"\0", b""), shortest=8))
+        return any(self._find_certain(binary.replace(b"\0", b""), binary=True))
 
     def mask_command(self, command: Sequence[str]) -> list[str]:
         """The arguments, masked one by one so that they can still be quoted for a shell."""
@@ -142,17 +146,20 @@ class Redactor:
                 masked.append(self(word))
         return masked
 
-    def _find_certain(self, data: bytes, shortest: int = 0) -> Iterator[Span]:
+    def _find_certain(self, data: bytes, binary: bool = False) -> Iterator[Span]:
         for literal in self._literals:
             position = 0
-            while len(literal) >= shortest and (start := data.find(literal, position)) >= 0:
+            by_chance = binary and len(literal) < 8
+            while not by_chance and (start := data.find(literal, position)) >= 0:
                 position = start + len(literal)
                 yield start, position
         for keyword, rest in _SHAPES:
             if keyword in data:
                 # Looking behind only after the keyword keeps the search for a literal fast.
                 word = re.escape(keyword)
-                for match in re.finditer(rb"%s(?<!\w%s)%s" % (word, word, rest), data):
+                # In a pickle, the byte before a string is its length, which may read as a letter.
+                edge = b"" if binary else rb"(?:(?<!\w%s)|(?<=\\[nrt]%s))" % (word, word)
+                for match in re.finditer(word + edge + rest, data):
                     yield match.span(match.lastindex or 0)
         if b"://" in data:
             yield from (match.span(1) for match in re.finditer(_URL_PASSWORD, data))
@@ -164,13 +171,12 @@ def for_job(command: Sequence[str], known: Iterable[str]) -> Redactor:
     A job may print those anywhere, with no name beside them.
     """
     found = [word for flag, word in pairwise(command) if _is_secret_argument(flag, word)]
-    hints = tuple(ending.decode().upper() for ending in _NAME_ENDINGS)
-    variables = [
-        f"{name}={os.environ[name]}" for name in os.environ if name.upper().endswith(hints)
-    ]
-    for word in [*command, *(v for v in variables if not v.startswith(("PWD=", "OLDPWD=")))]:
-        data = os.fsencode(word)
+    for data in map(os.fsencode, command):
         found += [os.fsdecode(data[start:end]) for start, end in _find_named(data)]
+    for name, value in os.environb.items():
+        if name.lower().endswith(_NAME_ENDINGS) and name not in (b"PWD", b"OLDPWD"):
+            is_secret = is_secret_name(os.fsdecode(name)) and not re.match(_NO_SECRET, value)
+            found += [os.fsdecode(value)] if is_secret else []
     return Redactor([*known, *(secret for secret in found if len(secret) >= 6)])
 
 

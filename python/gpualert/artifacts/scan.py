@@ -116,7 +116,7 @@ class _Scan:
         starts = [(p.start, p.explicit) for p in (*self._explicit, *self._usual)]
         starts += [(os.path.join(self._cwd, name), False) for name in self._tracked]
         for path, explicit in dict.fromkeys([(self._cwd, False), *starts]):
-            with suppress(OSError):
+            try:
                 status = os.stat(path)
                 if _is_run_folder(path):
                     continue
@@ -125,6 +125,9 @@ class _Scan:
                 elif self._is_new(status):
                     depth = path[len(self._cwd) :].count("/") if is_inside(path, self._cwd) else 0
                     self._enqueue(0, _Folder(path, depth, self._find_tracked(path)))
+            except OSError as error:
+                if path == self._cwd:
+                    self._unreadable.append(f"{path} ({error.strerror})")
 
     def _take_turn(
         self, wait: float, folder: _Folder, entries: Iterator[os.DirEntry[str]] | None

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import IO
 
-from gpualert.redact import Redactor
+from gpualert.redact import Redactor, is_secret_name
 
 MAX_UNPACKED = 32_000_000
 
@@ -20,7 +20,7 @@ _BOUNCING = frozenset(
 _CREDENTIAL_NAMES = (
     *("*credential*", "secret", "secret.*", "*secrets*", "*client_secret*", "*password*"),
     *("*service?account*", "*api?key*", "*apikey*", "*private?key*", "*kubeconfig*", "*netrc"),
-    *("token", "token.*", "*[_.-]token", "*[_.-]token.*", "auth.json", "cookies.*", "kaggle.json"),
+    *("auth.json", "cookies.*", "kaggle.json"),
     *(".env", ".env.*", "*.env", ".pgpass", ".pypirc", ".npmrc", ".s3cfg", "rclone.conf"),
     *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", "*.pem", "*.key", "*.p12", "*.pfx"),
     *("*.jks", "*.keytab", "*.kdbx", "*.ppk"),
@@ -47,6 +47,9 @@ def looks_like_credentials(path: str) -> bool:
     name = os.path.basename(path).lower()
     if name.endswith(_RESULT_TYPES):
         return False
+    stem = os.path.splitext(name)[0]
+    if stem.endswith(("token", "key", "secret")) and is_secret_name(stem):
+        return True
     return any(fnmatchcase(name, glob) for glob in _CREDENTIAL_NAMES if _could_match(name, glob))
 
 
@@ -88,7 +91,7 @@ def screen(name: str, data: bytes, redactor: Redactor, nesting: int = 0) -> byte
 
 def _could_match(name: str, glob: str) -> bool:
     """Spares compiling forty globs for every report."""
-    return glob.replace("[_.-]", "").strip("*").split("?")[0] in name
+    return glob.strip("*").split("?")[0] in name
 
 
 def _screen_compressed(name: str, data: bytes, redactor: Redactor, nesting: int) -> bytes:

@@ -16,6 +16,7 @@ from gpualert.metrics.names import OPTIMIZER, Value, is_setting, name_metric
 _TABLES = {".csv": 400_000, ".tsv": 400_000, ".jsonl": 400_000}
 _DOCUMENTS = {".json": 5_000_000, ".yaml": 200_000, ".yml": 200_000, ".xlsx": 500_000}
 SUFFIXES = (*_TABLES, *_DOCUMENTS)
+_CONTAINERS = (" log_history", " history", " result", " results", " summary", " epochs")
 _MAX_NODES = 200_000
 _NUMBER = r"(?i)([-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|nan|inf))\s*(%?)(?:\s*(?:±|\+/-).*)?"
 
@@ -40,8 +41,9 @@ def read_results(path: str) -> Results:
             return Results(path, *max(map(_read_table, _read_sheets(data)), key=_count_metrics))
         content = data.decode(json.detect_encoding(data), errors="replace")
         if suffix in (".csv", ".tsv"):
-            tables = (_split(content, delimiter) for delimiter in ",;\t|")
-            return Results(path, *max(map(_read_table, tables), key=_count_metrics))
+            # The comma comes last, since it may be the decimal mark.
+            tables = (_read_table(_split(content, delimiter)) for delimiter in "\t;|,")
+            return Results(path, *next(filter(_count_metrics, tables), ({}, "")))
         return Results(path, _read_tree(_parse_tree(content, suffix)))
     except Exception as error:  # Four parsers, each with errors of its own.
         return Results(path, {}, f"not read: {' '.join(str(error).split())}")
@@ -94,7 +96,7 @@ def _read_table(rows: list[Row]) -> tuple[Metrics, str]:
     named, index = max(headers, default=(0, 0))
     by_row = [pair for row in rows[-200:] if (pair := _read_pair(row, commas))]
     if named and len({name for name, _ in by_row}) < 2:
-        header, body = rows[index], rows[index + 1 :]
+        header, body = rows[index], [row for row in rows[index + 1 :] if not _is_footer(row)]
         for column, title in enumerate(header):
             values = (_read_number(row[column], commas) for row in body[::-1] if column < len(row))
             if isinstance(title, str) and name_metric(title):
@@ -106,11 +108,18 @@ def _read_table(rows: list[Row]) -> tuple[Metrics, str]:
     return metrics, ""
 
 
+def _is_footer(row: Row) -> bool:
+    """A sum of accuracies is no result, and a remark under the table is no row."""
+    first = str(next(cell for cell in row if cell not in (None, ""))).strip(" :").lower()
+    return first in ("total", "sum") or all(_read_number(cell) is None for cell in row)
+
+
 def _read_pair(row: Row, commas: bool) -> tuple[str, Value | str] | None:
-    """From a row such as `accuracy,0.93` or `test,accuracy,0.93`."""
-    for index, cell in enumerate(row[:-1]):
+    """From a row such as `accuracy,0.93`, `0.93,accuracy` or `test,accuracy,0.93`."""
+    for index, cell in enumerate(row):
         if isinstance(cell, str) and name_metric(cell):
-            value = _read_number(row[index + 1], commas)
+            beside = row[index + 1] if index + 1 < len(row) else row[index - 1]
+            value = _read_number(beside, commas)
             labels = [c for c in row[:index] if c and _read_number(c, commas) is None]
             return None if value is None else (" ".join(map(str, [*labels, cell])), value)
     return None
@@ -174,12 +183,13 @@ def _read_tree(tree: object) -> Metrics:
         if not pending:
             return metrics
         name, node = pending.pop()
+        if name.endswith(_CONTAINERS):
+            name = name.rpartition(" ")[0]
         if isinstance(node, dict):
             items = list(node.items())[:500]
             pending += [(f"{name[-80:]} {key}", value) for key, value in reversed(items)]
         elif isinstance(node, list):
-            name = re.sub(r"(?i)\b(?:log_history|history|results?|epochs?)$", "", name)
             pending += [(name, item) for item in reversed(node[-500:])]
         elif name_metric(name):
-            _note(metrics, re.sub(r"(?i)^ (?:results?|summary) ", "", name), _read_number(node))
+            _note(metrics, name, _read_number(node))
     raise ValueError("too many values")

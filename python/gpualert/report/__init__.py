@@ -65,11 +65,11 @@ def build(
     last = material.last_output[-8 if explained else -15 :]
     if verdict and explained and last and last[-1] in [line["text"] for line in verdict["context"]]:
         last = []
-    last_output = [Part("Last output", [code(*last)] if last else [])]
     # With no line to point at, how the output ends is the best evidence there is.
     ends_badly = not explained and (
         kind == "alert" or run["status"] not in ("succeeded", "running")
     )
+    last_output = [Part("Last output", [code(*last)] if last else [], in_chat=ends_badly)]
     gpus = [setting.describe_gpus(run)]
     blames_gpu = kind == "alert" or bool(verdict and verdict["cause"].startswith(("cuda", "gpu")))
     parts = [

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 ENDINGS = ("finished", "terminating", "lost")
+SECONDS = {"terminating": 8}
+"""For all the steps of an event that is in a hurry: Slurm's SIGKILL is on its way."""
 _TAIL = 32 * 1024
 _BODIES = 250_000
 _MAX_RESULT_FILES = 4
@@ -42,8 +44,7 @@ class Material:
         self, run: Run, config: "Config", kind: EventKind, logs: Sequence[str], redactor: Redactor
     ) -> None:
         self._run, self._config, self._kind, self._redactor = run, config, kind, redactor
-        # After Slurm's SIGTERM there are only seconds until its SIGKILL.
-        self._deadline = time.monotonic() + (8 if kind == "terminating" else 20)
+        self._deadline = time.monotonic() + SECONDS.get(kind, 20)
         self.logs = logs
         self.limit = int(config.artifacts.max_total_mb * 1e6)
         self.problems: list[str] = []

@@ -7,13 +7,16 @@ from pathlib import Path
 def describe_commit(cwd: str, started: float) -> str | None:
     """Such as "3f2a9c1d07 on main, with uncommitted changes". None outside a repository."""
     folder = Path(cwd)
-    if not any(os.path.exists(parent / ".git") for parent in (folder, *folder.parents)):
+    git = next(filter(os.path.exists, (path / ".git" for path in (folder, *folder.parents))), None)
+    if git is None:
         return None
     status = _ask_git(cwd, "status", "--porcelain=v2", "--branch", "--untracked-files=no")
     fields = dict(line[2:].split(" ", 1) for line in status if line.startswith("# "))
     now, branch = fields.get("branch.oid", "(none)"), fields.get("branch.head", "(detached)")
     # Its owner may have gone on working while the job ran. The reflog counts whole seconds.
-    then = _ask_git(cwd, "rev-parse", "--verify", "--quiet", f"HEAD@{{{int(started)} +0000}}")
+    reflog, then = git / "logs" / "HEAD", []
+    if not (status and os.path.exists(reflog) and os.path.getmtime(reflog) < started):
+        then = _ask_git(cwd, "rev-parse", "--verify", "--quiet", f"HEAD@{{{int(started)} +0000}}")
     if now.startswith("("):
         return then[0][:10] if then else None
     if then and then[0] != now:

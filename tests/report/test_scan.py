@@ -1,0 +1,134 @@
+"""Which files count as the job's."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from gpualert.artifacts import scan
+from gpualert.config import Config
+from support.runs import make_run, write_run
+
+
+def search(*attach, started=None, **settings):
+    config = Config()
+    vars(config.artifacts).update(settings)
+    run = make_run(started=started or time.time() - 60, options={"attach": list(attach)})
+    return scan.scan({**run, "ended": time.time()}, config)
+
+
+def names(findings):
+    return sorted(os.path.relpath(found.path) for found in findings.matches)
+
+
+def start_job():
+    time.sleep(0.05)  # Beyond the tick by which a file's timestamp may lag.
+    return time.time()
+
+
+def test_only_what_the_job_created_or_changed(put):
+    for name in ("old.csv", "changed.csv", "moved.tmp"):
+        put(name)
+    os.utime(put("from_the_future.csv"), (2**32, 2**32))
+    started = start_job()
+    put("new.csv")
+    put("changed.csv", "c")
+    shutil.copy2("old.csv", "copied.csv")
+    os.rename("moved.tmp", "moved.csv")
+    assert names(search(started=started)) == ["changed.csv", "copied.csv", "moved.csv", "new.csv"]
+
+
+def test_a_file_written_at_once_counts_despite_the_coarse_clock(put):
+    for _ in range(200):
+        started = time.time()
+        assert scan.was_written(put("first.csv").stat(), started, None)
+
+
+@pytest.mark.parametrize(
+    ("stamp", "written"), [(1000.0, True), (999.0, False), (1000.2, False), (1090.5, False)]
+)
+def test_whole_second_stamps_and_later_jobs(stamp, written):
+    status = SimpleNamespace(st_ctime=stamp, st_mtime=stamp, st_ctime_ns=int(stamp * 10**9))
+    assert scan.was_written(status, 1000.7, 1060) == written
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("*.bin", ["a/ckpt/deep/m.bin", "ckpt/m.bin", "m.BIN"]),
+        ("ckpt/*.bin", ["a/ckpt/deep/m.bin", "ckpt/m.bin"]),
+        ("./a/**/m.bin", ["a/ckpt/deep/m.bin"]),
+        ("ckpt", ["a/ckpt/deep/m.bin", "ckpt/m.bin", "ckpt/notes"]),
+        ("a/", ["a/ckpt/deep/m.bin"]),
+        (".hydra/*", ["a/.hydra/c.bin"]),
+        (".hidden.bin", [".hidden.bin"]),
+        ("../outside/*.bin", ["../outside/o.bin"]),
+        ("{parent}/outside/o.bin", ["../outside/o.bin"]),
+        ("{parent}/work/ckpt/n*", ["ckpt/notes"]),
+    ],
+)
+def test_patterns_match_at_any_depth(put, pattern, expected):
+    for name in ("m.BIN", "ckpt/m.bin", "ckpt/notes", "a/ckpt/deep/m.bin", "a/.hydra/c.bin"):
+        put(name)
+    put(".hidden.bin"), put("../outside/o.bin"), put("venv/lib/v.bin")
+    findings = search(pattern.format(parent=Path.cwd().parent), scan_depth=0)
+    assert (names(findings), findings.notes) == (expected, [])
+
+
+def test_a_directory_with_wildcards_in_its_name(put, monkeypatch):
+    monkeypatch.chdir(put("run[1]/plots/a.bin").parents[1])
+    assert names(search("plots/*.bin")) == ["plots/a.bin"]
+
+
+def test_a_pattern_without_a_match_is_named():
+    assert search("*.gif").notes == ["No file that this job wrote matches *.gif"]
+
+
+def test_patterns_depth_and_tracked_dirs_have_their_effect(put):
+    for name in ("a.dat", "a.csv", "x/b.dat", "x/y/c.dat", "exp/2026-01-01/12-00-00/0/d.dat"):
+        put(name)
+    findings = search(patterns=["*.dat"], scan_depth=1, tracked_dirs=["exp", "unused"])
+    assert names(findings) == ["a.dat", "exp/2026-01-01/12-00-00/0/d.dat", "x/b.dat"]
+    assert findings.tracked == [os.path.abspath("exp")]
+    assert "x/y, which is deeper than scan_depth" in findings.notes[0]
+
+
+def test_run_folders_are_never_artifacts(put, home, monkeypatch):
+    write_run(home), write_run(Path.cwd()), put(home / "config.toml"), put("logs/own.log")
+    monkeypatch.chdir(home.parents[1])
+    assert names(search("*.log", ".gpualert/*")) == ["work/logs/own.log"]
+
+
+def test_links_to_folders_are_followed_only_where_named(put):
+    put("../scratch/r.csv"), put("../dataset/d.csv")
+    os.symlink("../scratch", "outputs"), os.symlink("../dataset", "data"), os.symlink(".", "loop")
+    assert names(search()) == ["outputs/r.csv"]
+
+
+def test_a_dataset_does_not_hide_the_results(put, monkeypatch):
+    for index in range(1500):
+        put(f"data/flat/{index}.jpg", ""), put(f"data/classes/{index % 100}/{index}.jpg", "")
+    put("z/deep/er/still/old.txt")
+    started = start_job()
+    put("z/deep/er/still/r.csv")
+    monkeypatch.setattr(scan, "MAX_ENTRIES", 1000)
+    findings = search(started=started)
+    assert names(findings) == ["z/deep/er/still/r.csv"]
+    assert "cut short" in findings.notes[0]
+
+
+def test_a_search_out_of_time_says_so_and_still_finds_what_is_spelled_out(put, monkeypatch):
+    put("a.csv"), put("b.csv")
+    monkeypatch.setattr(scan, "SECONDS", 0)
+    findings = search("b.csv")
+    assert names(findings) == ["b.csv"]
+    assert "cut short" in findings.notes[0]
+
+
+def test_the_newest_checkpoint_needs_no_pattern(put):
+    os.utime(put("ckpt/9.pt"), (time.time() - 9,) * 2)
+    newest = put("ckpt/10.pt")
+    assert search(patterns=[]).checkpoint.path == str(newest)
