@@ -1,3 +1,6 @@
+import contextlib
+import socket
+import threading
 from email.message import EmailMessage
 
 import pytest
@@ -19,3 +22,48 @@ def deliver():
         return delivery.deliver(notification, config.load(), **options)
 
     return send
+
+
+@pytest.fixture(autouse=True)
+def only_loopback(monkeypatch):
+    """Whatever goes wrong in a test here, no real service's name is looked up."""
+    resolve = socket.getaddrinfo
+
+    def guarded(host, *arguments, **options):
+        if host not in ("127.0.0.1", "localhost"):
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return resolve(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture
+def raw_server():
+    """Serves each connection with `talk(link)`, for servers that misbehave. Gives the port."""
+    listeners = []
+
+    def start(talk):
+        listener = socket.socket()
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32768)
+        listener.bind(("127.0.0.1", 0))
+        listener.listen()
+        listeners.append(listener)
+
+        def serve(link):
+            with link, contextlib.suppress(OSError):
+                talk(link)
+
+        def accept():
+            with contextlib.suppress(OSError):
+                while True:
+                    threading.Thread(target=serve, args=listener.accept()[:1], daemon=True).start()
+
+        threading.Thread(target=accept, daemon=True).start()
+        return listener.getsockname()[1]
+
+    yield start
+    for listener in listeners:
+        with contextlib.suppress(OSError):
+            listener.shutdown(socket.SHUT_RDWR)
+        listener.close()

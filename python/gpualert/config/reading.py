@@ -18,6 +18,9 @@ else:
 FORMAT = 1
 """Of the file. One without a `format` key, such as the original's, has format 1."""
 
+# The settings that the core reads too.
+_CORE = ("run.", "slurm.", "verbose", "dry_run", "log_dir", "monitor.ping_interval")
+
 
 def config_path() -> Path:
     return paths.home() / "config.toml"
@@ -26,6 +29,11 @@ def config_path() -> Path:
 def variable_for(name: str) -> str:
     """The environment variable that overrides a setting such as `smtp.port`."""
     return "GPUALERT_" + name.replace(".", "_").upper()
+
+
+def fold(name: str) -> str:
+    """Letter case and "-" for "_" make no difference in a name, here as in the core."""
+    return name.lower().replace("-", "_")
 
 
 def load() -> Config:
@@ -39,6 +47,9 @@ def load() -> Config:
         setattr(section, key, convert(name, defaults[name], given))
         config.origins[name] = origin
 
+    def complain(name: str, problem: str) -> None:
+        (config.core_problems if name.startswith(_CORE) else config.problems).append(problem)
+
     text, table = _read_file(config)
     if table.pop("format", FORMAT) != FORMAT:
         config.problems.append(f"{_place(text, 'format')}: this file is from a newer gpualert")
@@ -49,14 +60,14 @@ def load() -> Config:
             else:
                 config.problems.append(f"{_place(text, name)}: {_describe_unknown(name, slots)}")
         except WrongValue as wanted:
-            config.problems.append(f"{_place(text, name)}: {name} is ignored; it takes {wanted}")
+            complain(name, f"{_place(text, name)}: {name} is ignored; it takes {wanted}")
     for name in slots:
         variable = variable_for(name)
         try:
-            if given := os.environ.get(variable):
-                assign(name, given, variable)
+            if variable in os.environ:
+                assign(name, os.environ[variable], variable)
         except WrongValue as wanted:
-            config.problems.append(f"{variable} is ignored; it takes {wanted}")
+            complain(name, f"{variable} is ignored; it takes {wanted}")
     if config.smtp.use_ssl and "smtp.port" not in config.origins:
         config.smtp.port = 465
     return config
@@ -87,16 +98,16 @@ def _read_file(config: Config) -> tuple[str, dict[str, object]]:
 def _flatten(table: dict[str, object]) -> Iterator[tuple[str, object]]:
     for title, value in table.items():
         if isinstance(value, dict):
-            yield from ((f"{title}.{key}", inner) for key, inner in value.items())
+            yield from ((fold(f"{title}.{key}"), inner) for key, inner in value.items())
         else:
-            yield title, value
+            yield fold(title), value
 
 
 def _place(text: str, name: str) -> str:
     """The file and, if it can be told, the line that sets `name`. The parser keeps no lines."""
     title = ""
     for number, line in enumerate(text.split("\n"), 1):
-        words = re.sub(r"""[\s"']""", "", line)
+        words = fold(re.sub(r"""[\s"']""", "", line))
         if words.startswith("["):
             title = words[1:].partition("]")[0] + "."
         elif title + words.partition("=")[0] == name:
@@ -107,9 +118,9 @@ def _place(text: str, name: str) -> str:
 def _describe_unknown(name: str, slots: dict[str, tuple[Section, str]]) -> str:
     from difflib import get_close_matches
 
-    key = name.lower().rpartition(".")[2]
+    key = name.rpartition(".")[2]
     misplaced = [known for known, slot in slots.items() if slot[1] == key]
-    likely = misplaced or get_close_matches(name.lower(), slots, 1, 0.7)
+    likely = misplaced or get_close_matches(name, slots, 1, 0.7)
     hint = f"; did you mean {likely[0]}?" if likely else ""
     if likely and "." in name and "." not in likely[0]:
         hint += " It goes above the first [section]."

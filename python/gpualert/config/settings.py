@@ -65,6 +65,7 @@ class Artifacts(Section):
 class Run(Section):
     unbuffered: bool = True
     stall: str = "auto"
+    stall_min: str = "20m"
     stop_on: Sequence[str] = ()
     retry: int = 0
     retry_delay: str = "10s"
@@ -111,8 +112,10 @@ class Config(Section):
         self.slurm = Slurm()
         self.problems: list[str] = []
         """Sentences about settings that were ignored. They never quote a secret."""
+        self.core_problems: list[str] = []
+        """The same for the core's settings. For a run, the core says these itself."""
         self.unreadable: str | None = None
-        """Why the whole file was ignored. Not among `problems`: the core says it for a run."""
+        """Why the whole file was ignored. The core says this too."""
         self.origins: dict[str, str] = {}
         """For each setting that is not at its default: "file", or the variable's name."""
 

@@ -12,8 +12,9 @@ _BOOLEANS = {
 # The settings that hold a duration, with the words that each takes instead.
 _DURATIONS = {
     "run.stall": ("auto", "off"),
+    "run.stall_min": (),
     "run.retry_delay": (),
-    "run.progress": ("", "off"),
+    "run.progress": ("off",),
     "run.idle_gpu": ("off",),
     "monitor.ping_interval": (),
 }
@@ -26,6 +27,8 @@ class WrongValue(Exception):
 
 def convert(name: str, default: object, given: object) -> object:
     """`given` as a value of the default's type. Text is accepted for any type."""
+    if given == "" and not isinstance(default, str | tuple):
+        return default
     if isinstance(default, bool):
         return _to_boolean(given)
     if isinstance(default, int | float):
@@ -73,14 +76,18 @@ def _to_list(name: str, given: object) -> list[str]:
     if not isinstance(given, list) or not all(isinstance(item, str) for item in given):
         raise WrongValue('a list of texts, such as ["a", "b"]')
     items = [item.strip() for item in given if item.strip()]
-    if name == "run.stop_on" and not set(items) <= {"nan", "stall"}:
+    if name == "run.stop_on" and not {item.lower() for item in items} <= {"nan", "stall"}:
         raise WrongValue('a list of "nan" and "stall"')
     return items
 
 
 def _to_duration(given: object, words: tuple[str, ...]) -> str:
     text = str(given).strip()
-    if text in words or re.fullmatch(rf"\d+(\.\d+)?|(\d+(\.\d+)? ?({_UNITS}) ?)+", text):
+    if "off" in words and _BOOLEANS.get(text.lower()) is False:
+        return "off"
+    if text.lower() in ("", *words) or re.fullmatch(
+        rf"\d+(\.\d+)?|(\d+(\.\d+)? ?({_UNITS}) ?)+", text
+    ):
         return text
-    others = "".join(f', or "{word}"' for word in words if word)
+    others = "".join(f', or "{word}"' for word in words)
     raise WrongValue(f'a duration such as "10m"{others}')

@@ -19,6 +19,8 @@ __all__ = ["Result", "deliver", "is_configured", "send_directly"]
 # For a slow upload. The core ends the front end after 60 s.
 _CEILING = 50.0
 
+_ALREADY_SENT = Result("outbox", "sent", detail="This notification has been sent already.")
+
 
 def is_configured(config: Config, recipients: Sequence[str] = ()) -> bool:
     """Whether a notification has anywhere to go."""
@@ -34,16 +36,15 @@ def deliver(
 ) -> list[Result]:
     """Spools the notification, sends it, then sends what else waits. Never raises.
 
-    `on_spooled` is called once: when the notification is safe on disk or, if it cannot be
-    stored, after the attempt to send it. A key that was already sent is not sent again.
+    `on_spooled` is called once the notification is safe on disk or, if it cannot be stored,
+    once it has been sent; if neither worked, never. A key that was already sent is not sent again.
     `recipients` replace the configured addresses. Dead servers cost under 15 s in all.
     """
-    callbacks = [on_spooled] if on_spooled else []
 
     def announce() -> None:
         with contextlib.suppress(Exception):  # Such as a core that no longer listens.
-            while callbacks:
-                callbacks.pop()()
+            if on_spooled:
+                on_spooled()
 
     results = []
     try:
@@ -61,7 +62,6 @@ def deliver(
     except Exception as error:
         detail = one_line(f"Delivery failed: {type(error).__name__}: {error}")
         results.append(Result("outbox", "refused", detail=detail, kept=False))
-    announce()
     return results
 
 
@@ -99,15 +99,17 @@ def _spool_and_send(
     try:
         claimed = entry.create(record, message) or entry.claim()
     except (OSError, Damaged) as error:
-        if entry.was_sent():
-            return [_ALREADY_SENT]
+        sent = entry.was_sent()
+        results = [_ALREADY_SENT] if sent else courier.send(record, lambda: message, clock)
+        if any(result.state == "sent" for result in results):
+            announce()
         why = getattr(error, "strerror", error)
         lost = f"; it could not be kept in {outbox.folder()} ({why}), so use `gpualert resend`"
         return [
             result
             if result.state == "sent"
             else result._replace(state="refused", detail=result.detail + lost, kept=False)
-            for result in courier.send(record, lambda: message, clock)
+            for result in results
         ]
     announce()
     if not claimed:
@@ -115,9 +117,6 @@ def _spool_and_send(
     if results := courier.send_entry(entry, clock):
         return results
     return [_ALREADY_SENT] if entry.was_sent() else summarize(entry.read()["destinations"])
-
-
-_ALREADY_SENT = Result("outbox", "sent", detail="This notification has been sent already.")
 
 
 def _send_backlog(courier: Courier, clock: Clock, own_key: str) -> list[Result]:

@@ -12,6 +12,14 @@ from gpualert.delivery.result import Failure, Result
 # GPUAlert 0.1.6 writes this server into the config of everybody who ever ran it.
 _ORIGINAL_DEFAULT = "smtp.gmail.com"
 
+_HOSTS = {"slack": "slack", "discord": "discord", "ntfy": "ntfy", "azure": "teams"}
+_SCHEMES = {
+    **dict.fromkeys(("json", "jsons", "form", "forms", "xml", "xmls"), "webhook"),
+    **dict.fromkeys(("workflow", "workflows", "msteams"), "teams"),
+    "tgram": "telegram",
+    "ntfys": "ntfy",
+}
+
 
 class Route(NamedTuple):
     """One connection's worth of work."""
@@ -50,9 +58,14 @@ def fingerprint(url: str) -> str:
 
 
 def name_service(url: str) -> str:
-    """The URL's scheme, which gives no token away."""
-    scheme, separator, _ = url.lower().partition("://")
-    return scheme if separator and scheme.isalnum() and scheme != "mail" else "chat"
+    """Such as `slack`. It gives no token away, though many schemes have one for a host name."""
+    scheme, separator, rest = url.lower().partition("://")
+    if scheme in ("http", "https"):
+        host = rest.partition("/")[0]
+        return next((name for sign, name in _HOSTS.items() if sign in host), "webhook")
+    if not (separator and scheme.isalnum()) or scheme == "mail":
+        return "chat"
+    return _SCHEMES.get(scheme, scheme)
 
 
 def plan_routes(

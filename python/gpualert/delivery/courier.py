@@ -71,7 +71,7 @@ class Courier:
         due = self.find_due(record)
         routes = dict(enumerate(plan_routes(self._config, record, due, read_message)))
         answers: SimpleQueue[tuple[int, dict[str, Result] | Failure]] = SimpleQueue()
-        record["attempts"] += bool(routes)
+        record["attempts"] += any(route.identity not in self._down for route in routes.values())
 
         def travel(number: int, route: Route) -> None:
             answers.put((number, self._down.get(route.identity) or _attempt(route, clock)))
@@ -122,6 +122,8 @@ def _attempt(route: Route, clock: Clock) -> dict[str, Result] | Failure:
         return route.send(clock)
     except Failure as failure:
         return failure
+    except TimeoutError:
+        return clock.expiry(route.label)
     except Damaged as error:
         return Failure(str(error), "refused")
     except Exception as error:

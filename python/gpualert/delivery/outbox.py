@@ -32,7 +32,7 @@ _REMEMBER_DAYS = 30
 
 class Destination(TypedDict):
     channel: str
-    """`mail`, or a chat URL's scheme."""
+    """`mail`, or a chat service's name."""
     target: str
     """An address, or the fingerprint of a chat URL: the URL itself is a secret."""
     state: State
@@ -89,7 +89,7 @@ class Entry:
         return True
 
     def claim(self) -> bool:
-        """True for exactly one of those who ask at once. False also if the entry is gone."""
+        """True for one of those who ask at once; False also if it is gone. Raises `Damaged`."""
         try:
             if token := self._find_open_token():
                 self._claim = (self.path / token).rename(self.path / _name_claim())
@@ -101,7 +101,7 @@ class Entry:
     def is_busy(self) -> bool:
         try:
             return not self._find_open_token()
-        except OSError:
+        except (OSError, Damaged):
             return False
 
     def release(self) -> None:
@@ -154,8 +154,8 @@ class Entry:
     def _find_open_token(self) -> str | None:
         names = os.listdir(self.path)
         tokens = [name for name in names if name == "free" or name.startswith("claim.")]
-        if not tokens and "entry.json" in names:
-            raise Damaged(f"{self.path} has lost its file `free`; create it, empty")
+        if not tokens:
+            raise Damaged(f"{self.path} has no file `free`; create it, or delete the folder")
         return next((name for name in tokens if name == "free" or _has_expired(name)), None)
 
 
@@ -179,8 +179,9 @@ def tidy() -> None:
     with contextlib.suppress(OSError):
         (receipts / ".tidied").touch(0o600)
         for name in os.listdir(receipts):
-            if now - _modified(receipts / name) > _REMEMBER_DAYS * _DAY:
-                (receipts / name).unlink(missing_ok=True)
+            status = (receipts / name).lstat()
+            if not status.st_size and now - status.st_mtime > _REMEMBER_DAYS * _DAY:
+                (receipts / name).unlink()
         for name in os.listdir(folder()):
             if name.startswith(".scratch-") and now - _modified(folder() / name) > _DAY:
                 _remove_folder(folder() / name)

@@ -1,9 +1,6 @@
 """Sends one message by SMTP."""
 
-import base64
 import contextlib
-import smtplib
-import socket
 import ssl
 from collections.abc import Iterator, Sequence
 
@@ -11,26 +8,10 @@ from gpualert.config.settings import Smtp
 from gpualert.delivery.clock import Clock
 from gpualert.delivery.message import shrink
 from gpualert.delivery.result import Failure, Result
+from gpualert.delivery.smtp_session import Session, TooBig, name_server
 
-_CHUNK = 32 * 1024
-# Bounded, so that a finished write means that the server is reading.
-_SEND_BUFFER = 128 * 1024
-_SECONDS_PER_ADDRESS = 5.0
 # Where a server does not say how much is too much, this leaves the bodies and little else.
 _SMALL = 200_000
-
-
-class _TooBig(Failure):
-    pass
-
-
-def uses_implicit_tls(smtp: Smtp) -> bool:
-    """Port 465 never speaks STARTTLS, so `use_tls` can mean only one thing there."""
-    return smtp.use_ssl or (smtp.use_tls and smtp.port == 465)
-
-
-def name_server(smtp: Smtp) -> str:
-    return f"{smtp.server}:{smtp.port}"
 
 
 def send_by_smtp(
@@ -50,17 +31,17 @@ def send_by_smtp(
 
     try:
         return attempt(whole)
-    except _TooBig:
+    except TooBig:
         # On a new connection: some servers hang up on an oversized message.
         return attempt(min(_SMALL, len(message) // 2))
 
 
 @contextlib.contextmanager
-def connect(smtp: Smtp, clock: Clock) -> Iterator["_Session"]:
+def connect(smtp: Smtp, clock: Clock) -> Iterator[Session]:
     """A session that is encrypted and logged in as configured. Any error becomes `Failure`."""
     password = _find_password(smtp)
     server = name_server(smtp)
-    session = _Session(smtp, clock, password)
+    session = Session(smtp, clock, password)
     try:
         session.open()
         yield session
@@ -94,167 +75,3 @@ def _find_password(smtp: Smtp) -> str:
         return find_password(smtp).value
     except NoPassword as error:
         raise Failure(str(error), down=True) from None
-
-
-class _Session(smtplib.SMTP):
-    def __init__(self, smtp: Smtp, clock: Clock, password: str) -> None:
-        # Without a name of our own, smtplib would ask DNS for one.
-        super().__init__(local_hostname=socket.gethostname().encode("ascii", "ignore").decode())
-        self._settings, self._clock, self._password = smtp, clock, password
-        self._server = name_server(smtp)
-        self._host = smtp.server  # `starttls` checks the certificate against it.
-
-    def open(self) -> None:
-        self._require(self.connect(self._settings.server, self._settings.port), "the connection")
-        self._greet()
-        if self._settings.use_tls and not uses_implicit_tls(self._settings):
-            if not self.has_extn("starttls"):
-                raise Failure(
-                    f"{self._server} does not offer STARTTLS; "
-                    "for a trusted relay without TLS, set smtp.use_tls = false",
-                    down=True,
-                )
-            from gpualert.delivery.trust import make_context
-
-            self.starttls(context=make_context())
-            self._greet()
-        if self._settings.username:
-            self._log_in()
-
-    def size_limit(self) -> int:
-        """The advertised SIZE; 0 for none."""
-        size = self.esmtp_features.get("size", "")
-        return int(size) if size.isdecimal() else 0
-
-    def transfer(
-        self, sender: str, recipients: Sequence[str], message: bytes, note: str
-    ) -> dict[str, Result]:
-        options = [f"SIZE={len(message)}"] if self.has_extn("size") else []
-        code, text = self.mail(sender, options)
-        if code != 250:
-            raise self._refusal(code, text, f"the sender {sender}")
-        results = {}
-        for recipient in recipients:
-            code, text = self.rcpt(recipient)
-            if code not in (250, 251):
-                failure = self._refusal(code, text, "the address")
-                # Exchange and Postfix may put off their verdict on the size or login until now.
-                if failure.down or (isinstance(failure, _TooBig) and b"5.3.4" in text):
-                    raise failure
-                # RFC 5321 4.5.3.1.10: otherwise 552 here means "too many recipients".
-                state = "waiting" if code == 552 else failure.state
-                results[recipient] = Result("mail", state, recipient, str(failure))
-        if accepted := [recipient for recipient in recipients if recipient not in results]:
-            code, text = self._upload(message)
-            outcome = Result("mail", "sent", detail=note)
-            if code != 250:
-                failure = self._refusal(code, text, "the message")
-                if isinstance(failure, _TooBig):
-                    raise failure
-                outcome = Result("mail", failure.state, detail=str(failure))
-            results |= {recipient: outcome._replace(target=recipient) for recipient in accepted}
-        return results
-
-    def leave(self) -> None:
-        """Says QUIT without waiting for the answer, which decides nothing."""
-        if self.sock:
-            with contextlib.suppress(OSError):
-                self.sock.settimeout(0)
-                self.sock.send(b"QUIT\r\n")
-        self.close()
-
-    def getreply(self) -> tuple[int, bytes]:
-        if self.sock:
-            self.sock.settimeout(self._clock.require_time())
-        return super().getreply()
-
-    def _get_socket(self, host: str, port: int, timeout: object) -> socket.socket:
-        """smtplib's hook. An address that swallows packets must leave time for the next."""
-        *others, last = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        for family, _, _, _, address in others:
-            with contextlib.suppress(OSError):
-                link = self._dial(family, address, _SECONDS_PER_ADDRESS)
-                break
-        else:
-            link = self._dial(last[0], last[4], self._clock.left())
-        if not uses_implicit_tls(self._settings):
-            return link
-        from gpualert.delivery.trust import make_context
-
-        link.settimeout(self._clock.require_time())
-        return make_context().wrap_socket(link, server_hostname=host)
-
-    def _dial(self, family: int, address: tuple[object, ...], seconds: float) -> socket.socket:
-        link = socket.socket(family)
-        try:
-            link.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
-            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            link.settimeout(min(self._clock.require_time(), seconds))
-            link.connect(address)
-        except OSError:
-            link.close()
-            raise
-        return link
-
-    def _greet(self) -> None:
-        if self.ehlo()[0] != 250:
-            self._require(self.helo(), "our greeting")
-
-    def _log_in(self) -> None:
-        """`smtplib.login` takes only ASCII, and tries a wrong password once per mechanism."""
-        user = self._settings.username
-        offered = self.esmtp_features.get("auth", "").upper().split()
-        if "PLAIN" in offered:
-            reply = self.docmd("AUTH PLAIN", _encode(f"\0{user}\0{self._password}"))
-        elif "LOGIN" in offered:
-            reply = self.docmd("AUTH LOGIN")
-            for answer in (user, self._password):
-                if reply[0] == 334:
-                    reply = self.docmd(_encode(answer))
-        elif "CRAM-MD5" in offered:
-            try:
-                reply = self.login(user, self._password)
-            except smtplib.SMTPAuthenticationError as error:
-                reply = error.smtp_code, b"authentication failed"
-        else:
-            raise Failure(
-                f"{self._server} offers no login by password; "
-                "check smtp.use_tls, or leave smtp.username empty for a relay",
-                down=True,
-            )
-        self._require(reply, f"the login of {user}")
-
-    def _upload(self, message: bytes) -> tuple[int, bytes]:
-        code, text = self.docmd("DATA")
-        if code != 354 or not self.sock:
-            return code, text
-        stuffed = message.replace(b"\n.", b"\n..").removesuffix(b"\r\n") + b"\r\n.\r\n"
-        for start in range(0, len(stuffed), _CHUNK):
-            self.sock.settimeout(self._clock.require_time())
-            self.sock.sendall(stuffed[start : start + _CHUNK])
-            if start > 2 * _SEND_BUFFER:  # Linux doubles the size that was asked for.
-                self._clock.note_progress()
-        return self.getreply()
-
-    def _require(self, reply: tuple[int, bytes], what: str) -> None:
-        """A refusal this early is about our settings or the server, so the message waits."""
-        if not 200 <= reply[0] < 300:
-            raise Failure(str(self._refusal(*reply, what)), down=True)
-
-    def _refusal(self, code: int, text: bytes, what: str) -> Failure:
-        words = text.decode(errors="replace")
-        if password := self._password:
-            login = f"\0{self._settings.username}\0{password}"
-            for secret in (_encode(login), _encode(password), password):
-                words = words.replace(secret, "***")
-        verb = "deferred" if 400 <= code < 500 else "refused"
-        reason = f"{self._server} {verb} {what} ({code} {words})"
-        if code == 552 or (code >= 500 and words.startswith("5.3.4")):
-            return _TooBig(reason, "refused")
-        if code in (421, 530):  # Closing down; wants a login or TLS first.
-            return Failure(reason, down=True)
-        return Failure(reason, "refused" if code >= 500 else "waiting")
-
-
-def _encode(text: str) -> str:
-    return base64.b64encode(text.encode(errors="surrogateescape")).decode()

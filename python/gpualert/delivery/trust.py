@@ -3,6 +3,7 @@
 import contextlib
 import os
 import ssl
+from collections.abc import Iterator
 
 # The static binary's OpenSSL was built for another system's paths.
 _HOST_BUNDLES = (
@@ -13,21 +14,23 @@ _HOST_BUNDLES = (
 )
 
 
-def find_bundles() -> list[str]:
-    """The files to trust: `SSL_CERT_FILE`, the host's bundle and certifi's."""
+def find_bundles() -> Iterator[str]:
+    """`SSL_CERT_FILE`, `SSL_CERT_DIR`, the host's bundle and certifi's.
+
+    Try one after the other: the first nearly always does, and each takes tens of
+    milliseconds to load.
+    """
+    named = (os.environ.get(name, "") for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"))
+    yield from filter(os.path.exists, named)
+    yield from [path for path in _HOST_BUNDLES if os.path.isfile(path)][:1]
     import certifi
 
-    host = next(filter(os.path.isfile, _HOST_BUNDLES), None)
-    candidates = (os.environ.get("SSL_CERT_FILE"), host, certifi.where())
-    return [path for path in candidates if path and os.path.isfile(path)]
+    yield certifi.where()
 
 
-def make_context() -> ssl.SSLContext:
+def make_context(bundle: str) -> ssl.SSLContext:
     """A context that verifies the certificate and the host name."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    for bundle in find_bundles():
-        with contextlib.suppress(OSError):  # The others may do; if not, the handshake says so.
-            context.load_verify_locations(bundle)
-    if folder := os.environ.get("SSL_CERT_DIR"):
-        context.load_verify_locations(capath=folder)
+    with contextlib.suppress(OSError):  # Then it trusts nobody, and the next bundle is tried.
+        context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
     return context

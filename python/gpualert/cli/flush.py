@@ -1,0 +1,54 @@
+"""`gpualert flush`."""
+
+from typing import Annotated
+
+import typer
+
+from gpualert.cli.output import load_config, refuse_dry_run, say, warn
+from gpualert.text import counted, printable
+
+# Nothing waits for this command, so a slow upload may take half of a claim's life.
+_CEILING = 300.0
+
+
+def command(
+    refused: Annotated[
+        bool, typer.Option("--refused", help="Also try what a server has refused.")
+    ] = False,
+) -> None:
+    """Send what waits in the outbox, and report lost runs.
+
+    Exits 1 if something is left.
+    """
+    from gpualert.delivery import outbox
+    from gpualert.delivery.clock import PATIENCE, Clock
+    from gpualert.delivery.courier import Courier
+    from gpualert.events import report_lost
+
+    config = load_config()
+    refuse_dry_run(config)
+    courier = Courier(config, retry_refused=refused)
+    entries = outbox.list_entries()
+    for entry in entries:
+        try:
+            if not entry.claim():
+                if entry.is_busy():
+                    say(f"{printable(entry.key)}: another process is sending it.")
+                continue
+            subject = entry.read()["subject"]
+            for result in courier.send_entry(entry, Clock(PATIENCE, _CEILING)):
+                say(printable(f"{subject}: {result._replace(kept=False).describe()}"))
+        except outbox.Damaged as error:
+            warn(str(error))
+        except OSError as error:
+            warn(f"cannot claim {entry.path}: {error.strerror}")
+        finally:
+            entry.release()
+    if lost := report_lost(config):
+        say(f"Found {counted(lost, 'run')} that ended without a notification.")
+    outbox.tidy()
+    if left := sum(not entry.is_busy() and entry.path.exists() for entry in outbox.list_entries()):
+        say(f"{counted(left, 'notification')} left; `gpualert outbox` says why.")
+        raise typer.Exit(1)
+    if not (entries or lost):
+        say("Nothing waits in the outbox.")

@@ -1,0 +1,156 @@
+import json
+import re
+from urllib.parse import urlsplit
+
+import pytest
+import requests
+
+from support.command import gpualert
+from support.mail import make_certificate, write_config
+from support.web import WebServer
+
+TOKEN = "TIiajkdnlazkcOXrIdevi7FQ"
+DISCORD = f"discord://{'1' * 18}/{TOKEN}"
+SLACK = f"slack://T1JJ3T3L2/A1BRTD4JD/{TOKEN}"
+
+
+def slack_text(payload):
+    return payload["attachments"][0]["text"]
+
+
+def teams_text(payload):
+    return payload["attachments"][0]["content"]["body"][-1]["text"]
+
+
+# Each service's URL, where its text is, and the service's own limit on it.
+SERVICES = {
+    "slack": (SLACK, slack_text, 4000),
+    "slack webhook": (f"https://hooks.slack.com/services/T1JJ/A1BR/{TOKEN}", slack_text, 4000),
+    "slack blocks": (
+        f"{SLACK}?blocks=yes",
+        lambda payload: payload["attachments"][0]["blocks"][1]["text"]["text"],
+        3000,
+    ),
+    "discord": (DISCORD, lambda payload: payload["content"], 2000),
+    "discord embed": (
+        f"{DISCORD}?format=markdown",
+        lambda payload: payload["embeds"][0]["description"],
+        2000,
+    ),
+    "telegram": (f"tgram://123456789:{TOKEN}/100", lambda payload: payload["text"], 4096),
+    "teams": (f"workflows://teams.test:443/abcdef/{TOKEN}", teams_text, 20_000),
+    "ntfy": (f"ntfy://ntfy.test/{TOKEN}", lambda payload: payload["message"], 4096),
+    "webhook": (f"json://hook.test/{TOKEN}", lambda payload: payload["message"], 32_768),
+}
+
+
+@pytest.fixture
+def post(web_server, monkeypatch, home, deliver):
+    """Delivers to a service whose requests, whatever their host, go to the loopback server."""
+    send = requests.adapters.HTTPAdapter.send
+
+    def redirect(adapter, request, **options):
+        request.url = web_server.url + urlsplit(request.url).path
+        return send(adapter, request, **options)
+
+    monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", redirect)
+
+    def run(service, **message):
+        web_server.reply = b"ok" if "slack" in service else b'{"ok": true}'
+        write_config(home, chat={"urls": [SERVICES[service][0]]})
+        [result] = deliver(**message)
+        assert result.state == "sent", result
+        [request] = web_server.requests
+        return request
+
+    return run
+
+
+@pytest.mark.parametrize("service", SERVICES)
+@pytest.mark.parametrize("filler", ["word ", "<&>*_", "損失🔥", "é\n"])
+def test_a_long_message_is_cut_to_fit(post, service, filler):
+    _, find_text, limit = SERVICES[service]
+    request = post(service, subject="FAILED " + filler * 100, text="The cause\n" + filler * 20_000)
+    text = find_text(request.json())
+    assert "The cause" in text
+    assert text.endswith("…")
+    assert 400 < len(text.encode()) <= limit
+    assert len(request.body) < {"ntfy": 8192, "teams": 20_000}.get(service, 200_000)
+
+
+@pytest.mark.parametrize("service", SERVICES)
+def test_a_job_cannot_ping_anybody_or_hide_a_link(post, service):
+    live = ["@everyone", "@here", "@channel", "@ada", "<!channel>", "<@123>", "<@&45>"]
+    live += ["<at>ada</at>", "<https://evil.test|docs>", "[docs](https://evil.test)"]
+    live += ['<a href="https://evil.test">'] if service == "telegram" else []
+    hostile = " ".join(live) + " x@everyone @\x1b[0meveryone @\0here"
+    payload = post(service, subject=hostile, text=f"{hostile}\nssh ada@node01").json()
+    words = json.dumps(payload, ensure_ascii=False)
+    assert not [each for each in live if each in words.replace("\\", "")]
+    assert not re.search("allow.*mentions|entities", words)
+    assert "ada@node01" in words or service == "discord embed"
+
+
+@pytest.mark.parametrize(
+    ("service", "expected"),
+    [
+        ("discord", r"\_\_init\_\_ \<b\> & \`x\`"),
+        ("teams", r"\_\_init\_\_ \<b\> & \`x\`"),
+        ("telegram", "__init__ &lt;b&gt; &amp; `x`"),
+        ("slack", "__init__ &lt;b&gt; &amp; `x`"),
+        ("ntfy", "__init__ <b> & `x`"),
+    ],
+)
+def test_markup_is_escaped_once(post, service, expected):
+    text = "__init__ <b> & `x`"
+    assert SERVICES[service][1](post(service, text=text).json()).endswith(expected)
+
+
+@pytest.mark.parametrize(
+    ("status", "state"), [(500, "waiting"), (429, "waiting"), (404, "refused"), (400, "refused")]
+)
+def test_a_failure_is_kept_without_the_url(web_server, mail_server, home, deliver, status, state):
+    write_config(home, chat={"urls": [f"json://ada:{TOKEN}@{web_server.address}/{TOKEN}"]})
+    web_server.status = status
+    by_mail, by_chat = deliver("one")
+    assert (by_mail.state, by_chat.state) == ("sent", state)
+    assert f"HTTP {status}" in by_chat.describe()
+    assert TOKEN not in "".join(path.read_text() for path in home.glob("outbox/*/*"))
+    web_server.status = 200
+    deliver("two")
+    assert len(web_server.requests) == (3 if state == "waiting" else 2)
+    assert len(mail_server.envelopes) == 2
+
+
+def test_what_waits_never_goes_to_another_url(web_server, home, deliver):
+    write_config(home, chat={"urls": [f"json://{web_server.address}/private"]})
+    web_server.status = 503
+    deliver("one")
+    write_config(home, chat={"urls": [f"json://{web_server.address}/public"]})
+    web_server.status = 200
+    assert "not among chat.urls" in gpualert("flush").stdout
+    assert [request.path for request in web_server.requests] == ["/private"]
+
+
+def test_the_command_posts_and_names_bad_urls_without_quoting_them(web_server, mail_server):
+    mail_server.stop()
+    urls = [f"ntfy://{web_server.address}/alerts?tags=a,b", f"nosuch://{TOKEN}", TOKEN]
+    urls = [urls[2], *urls[:2], f"json://127.0.0.1:{mail_server.port}/{TOKEN}"]
+    variables = {"GPUALERT_CHAT_URLS": ",".join(urls), "GPUALERT_SMTP_SERVER": ""}
+    done = gpualert("test-email", env=variables)
+    assert done.returncode == 1
+    assert "Sent to ntfy." in done.stdout
+    assert done.stdout.count("does not understand") == 2
+    assert "refused the connection" in done.stdout
+    assert TOKEN.lower() not in (done.stdout + done.stderr).lower()
+    assert web_server.requests[0].json()["topic"] == "alerts"
+
+
+def test_https_is_verified_and_honours_ssl_cert_file(tmp_path, home):
+    context, authority = make_certificate(tmp_path)
+    with WebServer(context) as server:
+        write_config(home, chat={"urls": [f"jsons://{server.address}/hook"]})
+        assert "certificate is not trusted" in gpualert("test-email").stdout
+        assert server.requests == []
+        assert gpualert("test-email", env={"SSL_CERT_FILE": str(authority)}).returncode == 0
+        assert len(server.requests) == 1
