@@ -82,7 +82,9 @@ def _ask_about_mail(answers: Answers, smtp: Smtp) -> None:
             say("A port is a number from 1 to 65535.")
         answers.port = port
         if way == "relay" and port != 465:
-            encrypt = typer.confirm("Does it offer STARTTLS?", smtp.use_tls if same else port != 25)
+            encrypt = typer.confirm(
+                "Does it offer STARTTLS?", smtp.use_tls if same else port == 587
+            )
             answers.security = "starttls" if encrypt else "none"
     if way in ("relay", "sendmail"):
         return

@@ -28,9 +28,10 @@ def find_bundles() -> Iterator[str]:
     yield certifi.where()
 
 
-def make_context(bundle: str) -> ssl.SSLContext:
-    """A context that verifies the certificate and the host name."""
+def make_context(*bundles: str) -> ssl.SSLContext:
+    """A context that verifies the certificate and host name, by these bundles or else by all."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    with contextlib.suppress(OSError):  # Then it trusts nobody, and the next bundle is tried.
-        context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
+    for bundle in bundles or find_bundles():
+        with contextlib.suppress(OSError):  # Another may do; if not, the handshake says so.
+            context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
     return context
