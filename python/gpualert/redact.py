@@ -57,7 +57,7 @@ _VALUE = (
 # Switches, placeholders and source code, which tracebacks quote.
 _NO_SECRET = (
     rb"""(?i)\\?["']?(?:(?:true|false|none|null|yes|no|required|optional|str|\*+|\[redacted\]"""
-    rb"""|(?:\w{1,20}_)?(?:token|api_key))(?![^\s"',;)}\\])"""
+    rb""")(?![^\s"',;)}\\])"""
     rb"""|--|\$[{(]|\$(?-i:[A-Z_]{3,40})\b|[<{]|\[\]|\[['"]|~/|\./|/(?:[\w.-]{1,20}/){2}"""
     rb"""|(?:args|self|cfg|config|os|opts?|settings|getpass)\.)"""
 )
@@ -224,6 +224,9 @@ def _find_value(data: bytes, position: int, name: bytes) -> Span | None:
     start, value = match.start(match.lastindex), match[match.lastindex]
     if match.lastindex == 4:
         value = value.split(b"&")[0] if name[:1] in b"?&" else value.rstrip(b",;)}")
+    own_name = name.lower().lstrip(b"-").replace(b"-", b"_")
+    if value.strip(b"[]").lower() in (own_name, b"hf_token") and b"pass" not in own_name:
+        return None  # `token=token` in source code, `--token TOKEN` in a usage message.
     if name.lower().endswith(b"token") and len(value) < 16:
         # Language models log tokens too: numbers and words.
         is_word = name.lower() == b"token" and (len(value) < 8 or value.isalpha())

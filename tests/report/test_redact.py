@@ -62,6 +62,7 @@ def test_a_named_secret_is_masked_and_nothing_else(template):
         "PWD=/home/ada --password-file /run/pw --token --verbose",
         "task-specific-finetuning-of-large-models disk-usage hf_hub_download",
         "commit 3f2a9c1d07e5b6a4c8d9e0f1a2b3c4d5e6f7a8b9 tcp://node01:29500 ssh://git@host/x",
+        "usage: train.py [--hub_token HUB_TOKEN]; from_pretrained(name, token=token)",
         "the password is wrong; invalid token provided",
     ],
 )

@@ -82,7 +82,9 @@ class _Scan:
         self._usual = [parse_pattern(p, self._cwd, False) for p in self._settings.patterns]
         self._tracked = [os.path.expanduser(d).rstrip("/") for d in self._settings.tracked_dirs]
         self._seen: set[tuple[int, int]] = set()
-        for path in filter(None, [paths.home(), run["folder"], *exclude]):
+        home = paths.home()
+        ours = [home] if str(home) != self._cwd else [home / "outbox", home / "tasks"]
+        for path in filter(None, [*ours, run["folder"], *exclude]):
             with suppress(OSError):
                 self._is_new(os.stat(path))
         self._queue: list[tuple[float, int, _Folder, Iterator[os.DirEntry[str]] | None]] = []

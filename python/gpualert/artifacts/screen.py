@@ -11,12 +11,14 @@ from gpualert.redact import Redactor, is_secret_name
 
 MAX_UNPACKED = 32_000_000
 
-# Gmail's and Outlook's lists, less the types that only Windows programs make.
-_BOUNCING = frozenset(
-    ".apk .bat .cab .chm .cmd .com .cpl .dll .dmg .exe .hta .img .iso .jar .jnlp .js .jse .ksh "  # noqa: SIM905
-    ".lib .lnk .mjs .msi .pif .pl .ps1 .py .pyc .pyo .pyw .pyz .reg .scr .sh .sys .vb .vbe .vbs "
-    ".vhd .wsf .xll".split()
+# Gmail refuses these, inside archives too.
+_EXECUTABLES = (
+    *(".apk", ".bat", ".cab", ".chm", ".cmd", ".com", ".cpl", ".dll", ".dmg", ".exe", ".hta"),
+    *(".img", ".iso", ".jar", ".jnlp", ".js", ".jse", ".lib", ".lnk", ".mjs", ".msi", ".pif"),
+    *(".ps1", ".scr", ".sys", ".vb", ".vbe", ".vbs", ".vhd", ".wsf", ".xll"),
 )
+# Outlook blocks these as well, unless they are in an archive.
+_SCRIPTS = (".csh", ".ksh", ".pl", ".py", ".pyc", ".pyo", ".pyw", ".pyz", ".reg", ".sh")
 _CREDENTIAL_NAMES = (
     *("*credential*", "secret", "secret.*", "*secrets*", "*client_secret*", "*password*"),
     *("*service?account*", "*api?key*", "*apikey*", "*private?key*", "*kubeconfig*", "*netrc"),
@@ -54,7 +56,7 @@ def looks_like_credentials(path: str) -> bool:
 
 
 def bounces(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() in _BOUNCING
+    return name.lower().endswith(_EXECUTABLES + _SCRIPTS)
 
 
 def is_text(data: bytes) -> bool:
@@ -79,7 +81,7 @@ def screen(name: str, data: bytes, redactor: Redactor, nesting: int = 0) -> byte
         raise Withheld(_CREDENTIALS)
     if is_text(data):
         return redactor.mask(data)
-    if bounces(name):
+    if bounces(name) and not nesting:
         raise Withheld("mail providers refuse this type of file")
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         content = data.decode("utf-16", errors="replace")
@@ -134,7 +136,7 @@ def _list_members(data: bytes) -> Iterator[tuple[str, IO[bytes]]]:
 def _refuse_member(name: str) -> None:
     if looks_like_credentials(name):
         raise Withheld(f"holds {name}, which {_CREDENTIALS}")
-    if bounces(name):
+    if name.lower().endswith(_EXECUTABLES):
         raise Withheld(f"holds {name}, a type of file that mail providers refuse")
 
 

@@ -30,6 +30,7 @@ def describe_progress(run: Run, material: Material) -> Part:
     if checkpoint:
         age = text.duration((run["ended"] or time.time()) - checkpoint.modified)
         when = f"{age} before the end" if run["ended"] else f"{age} ago"
+        when = "at the end" if when == "0s before the end" else when
         where = _shorten(checkpoint.path, run)
         rows.append(("Newest checkpoint", f"{where} ({text.size(checkpoint.size)}, {when})"))
     blocks = facts(*rows)

@@ -24,7 +24,7 @@ def describe_run(run: Run, commit: str | None, logs: Sequence[str]) -> Part:
         ("Duration", None if seconds is None else text.duration(seconds) + limit),
         ("CPU time", text.duration(usage["cpu_seconds"]) if usage else None),
         ("Peak memory", f"{text.memory(peak)} (largest process)" if peak else None),
-        ("Host", run["host"] and run["host"] + (f", as {run['user']}" if run["user"] else "")),
+        ("Host", run["host"]),
         ("Directory", run["cwd"]),
         ("Git commit", commit),
         ("Run id", run["id"] if run["folder"] else None),
