@@ -136,7 +136,7 @@ def _find_caches() -> list[Path]:
         path
         for folder in folders
         if folder.name.startswith("gpualert")
-        for path in _find(folder, ".*", lambda each: (each / "_internal").is_dir())
+        for path in _find(folder, ".*", lambda each: (each / "libc/ld.so").exists())
     ]
 
 
