@@ -176,7 +176,9 @@ def for_job(command: Sequence[str], known: Iterable[str]) -> Redactor:
     for name, value in os.environb.items():
         if name.lower().endswith(_NAME_ENDINGS) and name not in (b"PWD", b"OLDPWD"):
             is_secret = is_secret_name(os.fsdecode(name)) and not re.match(_NO_SECRET, value)
-            found += [os.fsdecode(value)] if is_secret else []
+            # `LABEL_KEY=target` must not mask that word all over the log.
+            is_word = name.lower().endswith(b"key") and value.isalpha() and len(value) < 16
+            found += [os.fsdecode(value)] if is_secret and not is_word else []
     return Redactor([*known, *(secret for secret in found if len(secret) >= 6)])
 
 

@@ -85,7 +85,7 @@ def test_a_private_key_is_masked_over_its_lines(newline):
 def test_secrets_of_the_command_and_environment_are_known_without_their_names(monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", "from-the-environment")
     monkeypatch.setenv("DB_PASSWORD", "correct horse battery")
-    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "parallel")
+    monkeypatch.setenv("STRATEGY_KEY", "parallel")
     redactor = redact.for_job(["x", "--password", "two words", "hub_token=abc12345"], ["mailpw"])
     said = "two words|abc12345|from-the-environment|correct horse battery|mailpw|parallel"
     assert redactor(said) == "|".join([MASK] * 5 + ["parallel"])

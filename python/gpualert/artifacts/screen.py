@@ -16,6 +16,8 @@ _EXECUTABLES = (
     *(".apk", ".bat", ".cab", ".chm", ".cmd", ".com", ".cpl", ".dll", ".dmg", ".exe", ".hta"),
     *(".img", ".iso", ".jar", ".jnlp", ".js", ".jse", ".lib", ".lnk", ".mjs", ".msi", ".pif"),
     *(".ps1", ".scr", ".sys", ".vb", ".vbe", ".vbs", ".vhd", ".wsf", ".xll"),
+    *(".ade", ".adp", ".ins", ".isp", ".mde", ".msc", ".msp", ".mst", ".sct", ".shb", ".vxd"),
+    *(".wsc", ".wsh"),
 )
 # Outlook blocks these as well, unless they are in an archive.
 _SCRIPTS = (".csh", ".ksh", ".pl", ".py", ".pyc", ".pyo", ".pyw", ".pyz", ".reg", ".sh")

@@ -53,7 +53,7 @@ def draw_curve(curve: Curve) -> bytes:
     for tick in (tick for tick in _ticks(first, last) if not whole or tick == int(tick)):
         x = place(tick, ys[0])[0]
         pen.line((x, bottom, x, bottom + 0.25 * em), fill=_INK, width=2 * zoom)
-        write(x, bottom + 0.35 * em, _shorten(tick), "ma")
+        write(x, bottom + 0.35 * em, _shorten(tick, last), "ma")
     write((left + right) / 2, image.height - 0.3 * em, curve.axis, "ms")
 
     x = left
@@ -97,8 +97,8 @@ def _log_ticks(low: float, high: float) -> list[float]:
     return [tick for tick in ticks if math.log10(tick) <= high]
 
 
-def _shorten(count: float) -> str:
+def _shorten(count: float, largest: float) -> str:
     for unit, suffix in ((1e6, "M"), (1e3, "k")):
-        if abs(count) >= unit * (10 if suffix == "k" else 1):
+        if count and largest >= 10 * unit:
             return f"{count / unit:.6g}{suffix}"
     return f"{count:.6g}"

@@ -31,7 +31,7 @@ def describe_run(run: Run, commit: str | None, logs: Sequence[str]) -> Part:
         ("Output", text.size(run["output_bytes"]) if run["output_bytes"] else None),
         *(("Full log", path) for path in logs),
     )
-    command = [code(shlex.join(run["command"]))] if run["command"] else []
+    command = [code(*shlex.join(run["command"]).split("\n"))] if run["command"] else []
     return Part("Run", [*command, *rows])
 
 

@@ -39,9 +39,10 @@ def describe_trouble(run: Run, kind: EventKind, alert: Alert | None) -> list[Par
         opening.append(
             Prose("The job exited with status 0, but its loss turned NaN and stayed so.")
         )
-    if run["status"] == "stopped":
-        opening.append(Prose("gpualert stopped the job, as --stop-on asks."))
     verdict = run["verdict"]
+    evidence = verdict and verdict["evidence"]
+    if run["status"] == "stopped" and not (evidence and "--stop-on" in evidence["text"]):
+        opening.append(Prose("gpualert stopped the job, as --stop-on asks."))
     if not verdict or verdict["cause"] == "none":
         return [Part("", opening, in_chat=True)]
     return [
