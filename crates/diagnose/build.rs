@@ -2,36 +2,75 @@
 
 use std::{env, fs, path::Path};
 
+use serde::Deserialize;
+
+#[expect(dead_code, reason = "only the tests read the examples")]
 #[path = "src/rules/format.rs"]
 mod format;
+#[path = "src/rules/literals.rs"]
+mod literals;
+
+use format::{CauseEntry, RuleEntry};
+
+const SOURCE: &str = "../../rules.toml";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    version: i64,
+    cause: Vec<CauseEntry>,
+    rule: Vec<RuleEntry>,
+}
 
 fn main() {
-    println!("cargo::rerun-if-changed=../../rules.toml");
-    let text = fs::read_to_string("../../rules.toml").expect("cannot read rules.toml");
-    let file: toml::Table = text
-        .parse()
-        .unwrap_or_else(|error| panic!("rules.toml: {error}"));
-    let mut code = String::from("static CAUSES: &[Cause] = &[\n");
-    for entry in file["cause"].as_array().unwrap() {
-        let format::CauseEntry {
-            id,
-            title,
-            retry,
-            advice,
-        } = entry.clone().try_into().unwrap();
-        code += &format!(
-            "Cause {{ id: {id:?}, title: {title:?}, retry: {retry}, advice: {advice:?} }},\n"
-        );
-    }
-    code += "];\nstatic RULES: &[(&str, &str)] = &[\n";
-    for entry in file["rule"].as_array().unwrap() {
-        code += &format!(
-            "({:?}, {:?}),\n",
-            entry["cause"].as_str().unwrap(),
-            entry["pattern"].as_str().unwrap()
-        );
-    }
-    code += "];\n";
+    println!("cargo::rerun-if-changed={SOURCE}");
+    let text = fs::read_to_string(SOURCE).expect("cannot read rules.toml");
+    let file: File = toml::from_str(&text).unwrap_or_else(|error| panic!("rules.toml: {error}"));
+    assert_eq!(file.version, format::VERSION);
+    let causes: String = file.cause.iter().map(write_cause).collect();
+    let rules: String = file.rule.iter().map(write_rule).collect();
+    let code =
+        format!("static CAUSES: &[Cause] = &[{causes}];\nstatic RULES: &[Rule] = &[{rules}];");
     let path = Path::new(&env::var_os("OUT_DIR").unwrap()).join("builtin.rs");
     fs::write(path, code).expect("cannot write the built-in rules");
+}
+
+fn write_cause(cause: &CauseEntry) -> String {
+    format!(
+        "Cause {{ id: Borrowed({:?}), title: Borrowed({:?}), retry: {}, advice: Borrowed({:?}) }},\n",
+        cause.id,
+        cause.title.as_ref().expect("a cause needs a title"),
+        cause.retry.unwrap_or(false),
+        cause.advice.as_ref().expect("a cause needs advice"),
+    )
+}
+
+fn write_rule(rule: &RuleEntry) -> String {
+    let id = &rule.id;
+    let pattern = rule
+        .pattern
+        .as_ref()
+        .unwrap_or_else(|| panic!("rule {id} has no pattern"));
+    let keywords =
+        literals::keywords_of(pattern).unwrap_or_else(|error| panic!("rule {id}: {error}"));
+    assert!(
+        !keywords.is_empty(),
+        "rule {id} would run on every line: each alternative needs {} literal characters in a row",
+        literals::SHORTEST
+    );
+    let optional = |text: &Option<String>| match text {
+        Some(text) => format!("Some(Borrowed({text:?}))"),
+        None => "None".into(),
+    };
+    format!(
+        "Rule {{ id: Borrowed({id:?}), cause: Borrowed({:?}), role: Role::{:?}, \
+         pattern: Borrowed({pattern:?}), within: {}, advice: {}, retry: {:?}, \
+         keywords: Borrowed(b\"{}\") }},\n",
+        rule.cause.as_deref().unwrap_or("unknown"),
+        rule.role,
+        optional(&rule.within),
+        optional(&rule.advice),
+        rule.retry,
+        keywords.join(&b'\n').escape_ascii(),
+    )
 }

@@ -4,8 +4,11 @@ use std::path::PathBuf;
 
 mod command;
 mod diagnoser;
+mod judge;
+mod read;
 mod render;
 mod rules;
+mod scan;
 mod source;
 mod text;
 mod together;

@@ -49,6 +49,12 @@ impl Escapes {
 
 /// `text` on one line, without escape sequences, control characters and direction overrides.
 pub fn printable(text: &str) -> String {
+    if text
+        .bytes()
+        .fold(true, |plain, byte| plain & (b' '..=b'~').contains(&byte))
+    {
+        return text.into();
+    }
     let mut plain = Vec::with_capacity(text.len());
     Escapes::default().strip(text.as_bytes(), &mut plain);
     let shown = |character: char| match character {
@@ -64,6 +70,9 @@ pub fn printable(text: &str) -> String {
 
 /// At most `limit` characters of `text`, with an ellipsis where some were cut.
 pub(crate) fn shorten(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.into();
+    }
     match text.char_indices().nth(limit) {
         Some((end, _)) => format!("{}…", text[..end].trim_end()),
         None => text.into(),

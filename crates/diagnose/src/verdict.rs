@@ -70,9 +70,9 @@ impl Verdict {
         let known = rules.cause(cause);
         Verdict {
             cause: cause.into(),
-            title: known.title.to_string(),
-            retry: known.retry,
-            advice: known.advice.to_string(),
+            title: known.map_or(cause, |known| &known.title).into(),
+            retry: known.is_some_and(|known| known.retry),
+            advice: known.map_or("", |known| &known.advice).into(),
             first_hand: cause != "unknown",
             ..Verdict::default()
         }

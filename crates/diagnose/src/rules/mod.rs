@@ -1,25 +1,215 @@
-use std::path::Path;
+//! The causes and the rules that find them: the built-in ones, and the user's.
+
+use std::borrow::Cow::{self, Borrowed};
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use regex::bytes::{Captures, Regex, RegexBuilder};
+
+mod format;
+mod literals;
+#[cfg(test)]
+mod tests;
+mod user;
+
+pub(crate) use format::Role;
+
+use crate::scan::Keywords;
+
+pub(crate) type Text = Cow<'static, str>;
+
+#[derive(Clone)]
 pub(crate) struct Cause {
-    pub id: &'static str,
-    pub title: &'static str,
+    pub id: Text,
+    pub title: Text,
     pub retry: bool,
-    pub advice: &'static str,
+    pub advice: Text,
 }
+
+#[derive(Clone)]
+pub(crate) struct Rule {
+    pub id: Text,
+    pub cause: Text,
+    pub role: Role,
+    pattern: Text,
+    /// A pattern that a frame of the exception's traceback must match.
+    within: Option<Text>,
+    pub advice: Option<Text>,
+    pub retry: Option<bool>,
+    /// One a line. A rule without any is tried on every line.
+    keywords: Cow<'static, [u8]>,
+}
+
 include!(concat!(env!("OUT_DIR"), "/builtin.rs"));
+
+/// Words that make a line worth reading although no rule may match it.
+const STRUCTURE: [&str; 9] = [
+    "traceback",
+    "file \"",
+    "error",
+    "exception",
+    "root cause",
+    "failures:",
+    "nan",
+    "inf",
+    "infinity",
+];
+
+/// Rules in order of precedence. Each regex is compiled when its keyword is first seen.
 pub struct Rules {
-    pub(crate) rules: &'static [(&'static str, &'static str)],
+    causes: Cow<'static, [Cause]>,
+    rules: Cow<'static, [Rule]>,
+    matchers: OnceLock<Matchers>,
 }
+
+struct Matchers {
+    keywords: Keywords,
+    /// The rules that have no keywords.
+    always: Vec<usize>,
+    /// For each rule, its `pattern` and its `within`.
+    compiled: Vec<[OnceLock<Option<Regex>>; 2]>,
+}
+
+/// A line as the rules see it.
+pub(crate) struct Subject<'a> {
+    pub line: &'a str,
+    /// Where the message starts, after the prefixes. `^` matches here too.
+    pub start: usize,
+    /// For the text of an exception: its traceback, as lines of `file:function`.
+    pub frames: Option<&'a str>,
+}
+
+pub(crate) struct Match {
+    pub rule: usize,
+    pub range: Range<usize>,
+}
+
 impl Rules {
     pub fn builtin() -> Rules {
-        Rules { rules: RULES }
+        Rules {
+            causes: Borrowed(CAUSES),
+            rules: Borrowed(RULES),
+            matchers: OnceLock::new(),
+        }
     }
-    pub fn load(_user_file: &Path) -> (Rules, Vec<String>) {
-        (Rules::builtin(), Vec::new())
+
+    pub(crate) fn cause(&self, id: &str) -> Option<&Cause> {
+        self.causes.iter().find(|cause| cause.id == id)
     }
-    pub(crate) fn cause(&self, id: &str) -> &Cause {
-        CAUSES
+
+    pub(crate) fn rule(&self, index: usize) -> &Rule {
+        &self.rules[index]
+    }
+
+    /// The position of a keyword in the first line of `text` that has one.
+    pub(crate) fn find_keyword(&self, text: &[u8]) -> Option<usize> {
+        let matchers = self.matchers();
+        if matchers.always.is_empty() {
+            matchers.keywords.find(text)
+        } else {
+            Some(0)
+        }
+    }
+
+    /// Lists, in order, the rules that may match `line`. Returns whether it has any keyword.
+    pub(crate) fn list_candidates(&self, line: &[u8], candidates: &mut Vec<usize>) -> bool {
+        let matchers = self.matchers();
+        candidates.clone_from(&matchers.always);
+        matchers
+            .keywords
+            .for_each(line, |rule| candidates.push(rule));
+        let found = !candidates.is_empty();
+        candidates.retain(|&rule| rule < self.rules.len());
+        candidates.sort_unstable();
+        candidates.dedup();
+        found
+    }
+
+    /// The first of `candidates` that matches and is not a `handled` rule.
+    pub(crate) fn classify(&self, candidates: &[usize], subject: &Subject) -> Option<Match> {
+        candidates.iter().find_map(|&index| {
+            let rule = &self.rules[index];
+            let needs_exception = matches!(rule.role, Role::Exception | Role::Generic);
+            if rule.role == Role::Handled || (needs_exception && subject.frames.is_none()) {
+                return None;
+            }
+            if let Some(within) = &rule.within {
+                let frames = subject.frames.filter(|frames| !frames.is_empty())?;
+                self.compiled(index, 1, within)?.find(frames.as_bytes())?;
+            }
+            Some(Match {
+                rule: index,
+                range: self.find(index, subject)?,
+            })
+        })
+    }
+
+    pub(crate) fn says_handled(&self, candidates: &[usize], subject: &Subject) -> bool {
+        let handled = |&index: &usize| self.rules[index].role == Role::Handled;
+        candidates
             .iter()
-            .find(|cause| cause.id == id)
-            .unwrap_or(&CAUSES[1])
+            .copied()
+            .filter(handled)
+            .any(|index| self.find(index, subject).is_some())
     }
+
+    /// The groups of a rule's pattern in `text`; `None` if it has none or does not match.
+    pub(crate) fn captures<'a>(&self, index: usize, text: &'a str) -> Option<Captures<'a>> {
+        let regex = self.compiled(index, 0, &self.rules[index].pattern)?;
+        (regex.captures_len() > 1).then(|| regex.captures(text.as_bytes()))?
+    }
+
+    /// Whether a rule's pattern captures the rank or the host that failed.
+    pub(crate) fn names_culprit(&self, index: usize) -> bool {
+        ["<rank>", "<host>"]
+            .iter()
+            .any(|group| self.rules[index].pattern.contains(group))
+    }
+
+    fn find(&self, index: usize, subject: &Subject) -> Option<Range<usize>> {
+        let regex = self.compiled(index, 0, &self.rules[index].pattern)?;
+        let from = |start: usize| {
+            let found = regex.find(&subject.line.as_bytes()[start..])?;
+            Some(start + found.start()..start + found.end())
+        };
+        from(subject.start).or_else(|| (subject.start > 0).then(|| from(0))?)
+    }
+
+    fn compiled(&self, index: usize, slot: usize, pattern: &str) -> Option<&Regex> {
+        self.matchers().compiled[index][slot]
+            .get_or_init(|| compile(pattern).ok())
+            .as_ref()
+    }
+
+    fn matchers(&self) -> &Matchers {
+        self.matchers.get_or_init(|| {
+            let numbered = || self.rules.iter().enumerate();
+            let of_rules = numbered().flat_map(|(index, rule)| {
+                let keywords = rule.keywords.split(|&byte| byte == b'\n');
+                keywords
+                    .filter(|keyword| !keyword.is_empty())
+                    .map(move |keyword| (keyword, index))
+            });
+            let of_structure = STRUCTURE
+                .iter()
+                .map(|word| (word.as_bytes(), self.rules.len()));
+            Matchers {
+                keywords: Keywords::new(of_rules.chain(of_structure)),
+                always: numbered()
+                    .filter(|(_, rule)| rule.keywords.is_empty())
+                    .map(|(index, _)| index)
+                    .collect(),
+                compiled: numbered().map(|_| Default::default()).collect(),
+            }
+        })
+    }
+}
+
+/// Classes are ASCII and `.` is any byte, which keeps automata small and binary output harmless.
+pub(crate) fn compile(pattern: &str) -> Result<Regex, regex::Error> {
+    RegexBuilder::new(pattern)
+        .unicode(false)
+        .size_limit(1 << 20)
+        .dfa_size_limit(128 << 10)
+        .build()
 }

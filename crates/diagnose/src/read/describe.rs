@@ -1,0 +1,136 @@
+//! Turns a line that matched into an incident: how much it weighs, and whose it is.
+
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use super::divergence::Sighting;
+use super::incident::{Clock, Incident, Weight, shape_of};
+use crate::rules::{Match, Role, compile};
+use crate::text::shorten;
+use crate::{Line, Rules, printable};
+
+const EVIDENCE_LENGTH: usize = 1000;
+const CONTEXT_LENGTH: usize = 400;
+
+/// `raised` says that the line is the text of an exception. Returns `None` for a harmless line.
+pub(crate) fn weigh(role: Role, raised: bool, lead_in: &str) -> Option<Weight> {
+    let weight = match role {
+        Role::Ignore | Role::Handled => return None,
+        Role::Scheduler => return Some(Weight::Scheduler),
+        // Launchers log the deaths of their workers at any level.
+        Role::Symptom => return Some(Weight::Symptom),
+        Role::Echo => return Some(Weight::Echo),
+        Role::Summary => return Some(Weight::Summary),
+        Role::Error if !raised => Weight::Hint,
+        Role::Hint => Weight::Hint,
+        Role::Generic => Weight::Generic,
+        Role::Fatal | Role::Error | Role::Exception => Weight::Fatal,
+    };
+    Some(if is_warning(lead_in) {
+        Weight::Warning
+    } else {
+        weight
+    })
+}
+
+/// Whether the words before a message log it as less than an error. NCCL calls its errors WARN.
+pub(crate) fn is_warning(lead_in: &str) -> bool {
+    static LEVEL: LazyLock<Regex> = LazyLock::new(|| {
+        compile(r"(?:Warning|warning|\bWARN)[:\]]|\b(?:WARNING|INFO|DEBUG)\b|(?:^|[\[ ])[IW](?:\d{3,4} |\]| \S+[:\]])").expect("the pattern is valid")
+    });
+    lead_in.contains(['W', 'w', 'I', 'D']) && LEVEL.is_match(lead_in.as_bytes())
+}
+
+/// The text of `line` before the byte `end`, which a match may have put inside a character.
+pub(crate) fn lead_in(line: &str, end: usize) -> &str {
+    (0..=end)
+        .rev()
+        .find_map(|end| line.get(..end))
+        .unwrap_or_default()
+}
+
+/// The evidence starts at the byte `from`. Without a match it is an exception of no known kind.
+pub(crate) fn describe(
+    rules: &Rules,
+    seen: &Sighting,
+    from: usize,
+    found: Option<&Match>,
+    weight: Weight,
+    clock: Clock,
+) -> Incident {
+    let parts = seen.parts;
+    let matched_at = found.map_or(from, |found| lead_in(parts.line, found.range.start).len());
+    let text = excerpt(parts.line, from.min(matched_at), matched_at);
+    let mut incident = Incident {
+        cause: found.map_or("traceback".into(), |found| {
+            rules.rule(found.rule).cause.clone()
+        }),
+        weight,
+        rule: found.map(|found| found.rule),
+        shape: shape_of(&text),
+        evidence: Line {
+            line: Some(seen.number),
+            text,
+        },
+        context: seen.before.context(),
+        exception: None,
+        frame: None,
+        uncaught: false,
+        rank: parts.rank,
+        host: parts
+            .host
+            .or_else(|| nccl_host(parts.message()))
+            .map(clean_host),
+        order: seen.tick,
+        last: clock,
+        count: 1,
+    };
+    incident.context.push(context_line(seen));
+    let culprit = incident.rule.filter(|&rule| rules.names_culprit(rule));
+    if let Some(groups) = culprit.and_then(|rule| rules.captures(rule, parts.line)) {
+        let group = |name| str::from_utf8(groups.name(name)?.as_bytes()).ok();
+        incident.rank = group("rank")
+            .and_then(|rank| rank.parse().ok())
+            .or(incident.rank);
+        incident.host = group("host").map(clean_host).or(incident.host);
+    }
+    incident
+}
+
+pub(crate) fn context_line(seen: &Sighting) -> Line {
+    let start = lead_in(
+        seen.parts.line,
+        seen.parts.line.len().min(4 * CONTEXT_LENGTH),
+    );
+    Line {
+        line: Some(seen.number),
+        text: shorten(&printable(start.trim_end()), CONTEXT_LENGTH),
+    }
+}
+
+/// Keeps the match in sight when it comes late in a long line, as after a quoted command.
+fn excerpt(line: &str, from: usize, matched_at: usize) -> String {
+    let text = match matched_at - from > 300 {
+        true => format!(
+            "{} {}",
+            shorten(&line[from..], 80),
+            &line[lead_in(line, matched_at - 40).len()..]
+        ),
+        false => line[from..].into(),
+    };
+    shorten(printable(&text).trim(), EVIDENCE_LENGTH)
+}
+
+/// NCCL starts its lines with `host:pid:tid [device]`.
+fn nccl_host(message: &str) -> Option<&str> {
+    let (host, rest) = message
+        .split_once(':')
+        .filter(|_| message.contains(" NCCL "))?;
+    (!host.contains([' ', '/', '.']) && rest.starts_with(|first: char| first.is_ascii_digit()))
+        .then_some(host)
+}
+
+fn clean_host(host: &str) -> String {
+    shorten(&printable(host), 100)
+}

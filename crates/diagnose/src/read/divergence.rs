@@ -1,0 +1,186 @@
+//! Follows whether the loss has turned NaN and stayed so.
+
+use super::metrics::{Measure, Reading};
+use super::prefix::Parts;
+use crate::scan::Recent;
+use crate::text::shorten;
+use crate::{Line, printable};
+
+/// Steps in a row after which a running job is called diverged.
+const LOSS_STEPS: u32 = 4;
+/// The same for the gradient norm alone, once it has been finite.
+const GRADIENT_STEPS: u32 = 5;
+/// A loss scaler that starts at 2^16 may overflow that many times in a row, and be healthy.
+const WARM_UP_STEPS: u32 = 20;
+/// Lines after which a streak that no step has added to is forgotten.
+const PATIENCE: u32 = 20_000;
+/// Steps without a NaN that show that a skipped one was left behind.
+const STEPS_PAST_SKIP: u32 = 5;
+
+/// Steps in a row whose value was not finite.
+#[derive(Clone)]
+pub(crate) struct Streak {
+    pub first: Line,
+    pub context: Vec<Line>,
+    pub rank: Option<u32>,
+    /// The reader's clock at the first of them.
+    pub tick: u64,
+    pub steps: u32,
+    pub measure: Measure,
+    pub gradient: bool,
+    /// How many steps make it certain.
+    needed: u32,
+    /// Every step so far was skipped, or only remarked on.
+    excused: bool,
+    last_step: Option<u64>,
+    lines_since: u32,
+    steps_since: u32,
+}
+
+impl Streak {
+    pub fn is_certain(&self) -> bool {
+        self.steps
+            >= if self.excused {
+                WARM_UP_STEPS
+            } else {
+                self.needed
+            }
+    }
+
+    /// Whether no step was logged after its last.
+    pub fn is_fresh(&self) -> bool {
+        self.steps_since == 0
+    }
+
+    /// Whether it counts when the log ends on it, with no chance left to recover.
+    pub fn is_final(&self) -> bool {
+        match self.measure {
+            Measure::Remark => self.is_certain(),
+            Measure::Validation => self.steps >= 3,
+            _ if self.gradient => self.steps >= 3 && (!self.excused || self.is_certain()),
+            _ => self.steps >= 2,
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Divergence {
+    loss: Option<Streak>,
+    gradient: Option<Streak>,
+}
+
+/// A line, where it is and what came before it.
+pub(crate) struct Sighting<'a> {
+    pub number: u64,
+    pub tick: u64,
+    pub parts: &'a Parts<'a>,
+    pub before: &'a Recent,
+}
+
+impl Divergence {
+    /// While it is, every line must be read, since any may bring the recovery.
+    pub fn is_open(&self) -> bool {
+        self.loss.is_some() || self.gradient.is_some()
+    }
+
+    /// The earliest streak that `counts`.
+    pub fn streak(&self, counts: impl Fn(&Streak) -> bool) -> Option<&Streak> {
+        self.loss
+            .iter()
+            .chain(&self.gradient)
+            .filter(|streak| counts(streak))
+            .min_by_key(|streak| streak.tick)
+    }
+
+    pub fn read(&mut self, reading: &Reading, seen: &Sighting) {
+        for slot in [&mut self.loss, &mut self.gradient] {
+            slot.take_if(|streak| {
+                streak.lines_since += 1;
+                streak.steps_since += u32::from(reading.shows_progress());
+                let left_behind = streak.excused && streak.steps_since > STEPS_PAST_SKIP;
+                (left_behind || streak.lines_since > PATIENCE) && !streak.is_certain()
+                    || streak.lines_since == u32::MAX
+            });
+        }
+        match reading.loss {
+            Some((measure, true)) => {
+                self.loss.take_if(|streak| measure >= streak.measure);
+                // Only skipped steps said NaN, and here is one that was taken.
+                self.gradient
+                    .take_if(|streak| streak.excused && reading.gradient_finite.is_none());
+            }
+            Some((measure, false)) => {
+                let streak = self
+                    .loss
+                    .get_or_insert_with(|| begin(seen, measure, LOSS_STEPS));
+                streak.measure = streak.measure.max(measure);
+                // Validation can be NaN for an empty set, several lines at a time.
+                let weak = reading.skipped || measure <= Measure::Validation;
+                extend(streak, reading, seen, weak);
+            }
+            None => {}
+        }
+        match reading.gradient_finite {
+            Some(true) => self.gradient = None,
+            Some(false) => {
+                let streak = self.gradient.get_or_insert_with(|| {
+                    let needed = if was_gradient_finite(seen.before) {
+                        GRADIENT_STEPS
+                    } else {
+                        WARM_UP_STEPS
+                    };
+                    Streak {
+                        gradient: true,
+                        ..begin(seen, Measure::Term, needed)
+                    }
+                });
+                extend(streak, reading, seen, reading.skipped);
+            }
+            None => {}
+        }
+    }
+}
+
+fn begin(seen: &Sighting, measure: Measure, needed: u32) -> Streak {
+    let first = Line {
+        line: Some(seen.number),
+        text: shorten(&printable(seen.parts.line.trim()), 400),
+    };
+    let mut context = seen.before.context();
+    context.push(first.clone());
+    Streak {
+        first,
+        context,
+        rank: seen.parts.rank,
+        tick: seen.tick,
+        steps: 0,
+        measure,
+        gradient: false,
+        needed,
+        excused: true,
+        last_step: None,
+        lines_since: 0,
+        steps_since: 0,
+    }
+}
+
+fn extend(streak: &mut Streak, reading: &Reading, seen: &Sighting, excused: bool) {
+    let same_step = match reading.step {
+        Some(_) => reading.step == streak.last_step,
+        None => {
+            streak.rank.is_some() && seen.parts.rank.is_some() && seen.parts.rank != streak.rank
+        }
+    };
+    streak.steps = streak.steps.saturating_add(u32::from(!same_step));
+    streak.last_step = reading.step.or(streak.last_step);
+    streak.excused &= excused;
+    (streak.lines_since, streak.steps_since) = (0, 0);
+}
+
+fn was_gradient_finite(before: &Recent) -> bool {
+    let read =
+        |(_, line): (u64, &[u8])| Reading::of(&String::from_utf8_lossy(line).to_ascii_lowercase());
+    before
+        .iter()
+        .any(|line| read(line).gradient_finite == Some(true))
+}

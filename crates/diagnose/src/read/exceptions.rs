@@ -1,0 +1,317 @@
+//! The reader's handling of lines that belong to tracebacks, which processes may interleave.
+
+use super::Reader;
+use super::describe::{describe, lead_in, weigh};
+use super::divergence::Sighting;
+use super::incident::{Incident, Weight};
+use super::python::{
+    ExceptionText, FrameText, Link, Marker, is_source, parse_exception, parse_frame, parse_marker,
+};
+use super::traceback::{Stream, Traceback, resolve_chain, to_frame};
+use crate::rules::{Role, Subject};
+use crate::text::shorten;
+
+const STREAMS_KEPT: usize = 128;
+/// A process's own lines after which its traceback is over: without an exception, and with one.
+const IDLE_OPEN: u32 = 30;
+const IDLE_RAISED: u32 = 10;
+/// Lines of other processes after which it is over.
+const FORGOTTEN: u64 = 1024;
+
+impl Reader {
+    /// Returns true if the line belongs to a traceback.
+    pub(super) fn read_python(&mut self, seen: &Sighting, has_keyword: bool) -> bool {
+        let known = self
+            .streams
+            .iter()
+            .position(|stream| stream.key == seen.parts.stream);
+        if known.is_none() && !has_keyword {
+            return false;
+        }
+        let mut stream = match known {
+            Some(index) => self.streams.swap_remove(index),
+            None => Stream {
+                key: seen.parts.stream,
+                ..Stream::default()
+            },
+        };
+        let taken = self.advance(&mut stream, seen, has_keyword);
+        stream.last_tick = seen.tick;
+        let patience = if stream.open.is_some() {
+            IDLE_OPEN
+        } else {
+            IDLE_RAISED
+        };
+        if stream.idle > patience || !(taken || known.is_some()) {
+            self.close(stream);
+        } else {
+            if self.streams.len() == STREAMS_KEPT {
+                let stalest = (0..STREAMS_KEPT).min_by_key(|&index| self.streams[index].last_tick);
+                let evicted = self.streams.swap_remove(stalest.unwrap_or(0));
+                self.close(evicted);
+            }
+            self.streams.push(stream);
+        }
+        taken
+    }
+
+    fn advance(&mut self, stream: &mut Stream, seen: &Sighting, has_keyword: bool) -> bool {
+        let (parts, message) = (seen.parts, seen.parts.message());
+        let open = stream.open.is_some();
+        if message.is_empty() {
+            // A blank line, which only its prefix brought here.
+            return open || stream.raised.is_some();
+        }
+        if let Some(frame) = parse_frame(message, open) {
+            self.read_frame(stream, &frame);
+        } else if let Some(marker) = has_keyword.then(|| parse_marker(message)).flatten() {
+            self.read_marker(stream, marker, seen);
+        } else if let Some(exception) = parse_exception(parts, open).filter(|_| open || has_keyword)
+        {
+            self.read_exception(stream, &exception, seen);
+        } else if let Some(traceback) = &mut stream.open {
+            stream.idle += u32::from(!message.starts_with('│'));
+            // Code that lost its indentation is known by its place; a rule's match is not code.
+            let follows_frame = std::mem::take(&mut traceback.expects_source);
+            return is_source(parts)
+                || (follows_frame
+                    && (self.candidates.is_empty() || message.ends_with(['(', ')'])));
+        } else {
+            stream.idle += 1;
+            return self.read_continuation(stream, seen);
+        }
+        stream.idle = 0;
+        true
+    }
+
+    fn read_frame(&mut self, stream: &mut Stream, frame: &FrameText) {
+        if !frame.dumped {
+            stream.open.get_or_insert_default().add_frame(frame);
+        } else if let Some(crash) = self
+            .incidents
+            .0
+            .last_mut()
+            .filter(|last| last.cause == "segfault" && last.frame.is_none())
+        {
+            crash.frame = frame.is_users().then(|| to_frame(frame));
+        }
+    }
+
+    fn read_marker(&mut self, stream: &mut Stream, marker: Marker, seen: &Sighting) {
+        match marker {
+            Marker::Ignored => stream.ignoring = true,
+            Marker::Link(link) => {
+                stream.link = Some(link);
+                stream.open = (link == Link::Original).then(Traceback::default);
+            }
+            Marker::Header => {
+                if stream.link.is_none() {
+                    self.release(stream);
+                }
+                let chained_to_handled = stream
+                    .raised
+                    .as_ref()
+                    .is_some_and(|root| root.weight == Weight::Warning);
+                let announced = self.handled_at.is_some_and(|line| line + 1 >= seen.number)
+                    && !seen.parts.torch_label;
+                let handled =
+                    std::mem::take(&mut stream.ignoring) || chained_to_handled || announced;
+                let unfinished = (!handled).then(|| {
+                    describe(
+                        &self.rules,
+                        seen,
+                        seen.parts.start,
+                        None,
+                        Weight::Summary,
+                        self.clock,
+                    )
+                });
+                let drawn = seen.parts.message().contains('─');
+                // Processes without labels share a stream, and may start their tracebacks at once.
+                stream.open = Some(Traceback {
+                    handled,
+                    drawn,
+                    unfinished,
+                    ..Traceback::default()
+                });
+                self.watching = Some(self.clock);
+            }
+        }
+    }
+
+    fn read_exception(&mut self, stream: &mut Stream, exception: &ExceptionText, seen: &Sighting) {
+        let parts = seen.parts;
+        let traceback = stream.open.take().unwrap_or_default();
+        let subject = Subject {
+            line: parts.line,
+            start: exception.at,
+            frames: Some(&traceback.frames),
+        };
+        let found = self.rules.classify(&self.candidates, &subject);
+        let role = found
+            .as_ref()
+            .map_or(Role::Generic, |found| self.rules.rule(found.rule).role);
+        let link = stream.link.take();
+        let Some(mut weight) = weigh(role, true, &parts.line[..exception.at]) else {
+            return;
+        };
+        if traceback.handled
+            || (traceback.frames.is_empty() && self.rules.says_handled(&self.candidates, &subject))
+        {
+            weight = Weight::Warning;
+        }
+        let mut incident = describe(
+            &self.rules,
+            seen,
+            exception.at,
+            found.as_ref(),
+            weight,
+            self.clock,
+        );
+        incident.exception = Some(shorten(exception.class, 200));
+        incident.frame = traceback.users_frame;
+        incident.uncaught = (traceback.uncaught || parts.torch_label) && weight != Weight::Warning;
+        incident.rank = incident.rank.or(self.table.current_rank());
+        match (stream.raised.take(), link) {
+            (Some(earlier), Some(link)) => {
+                let (root, other) = resolve_chain(earlier, link, incident);
+                self.incidents.add(other);
+                incident = root;
+            }
+            (Some(earlier), None) => self.incidents.add(earlier),
+            (None, _) => {}
+        }
+        stream.raised = Some(incident);
+        (stream.frames, stream.drawn) = (traceback.frames, traceback.drawn);
+        stream.message = parts.line[exception.at..].trim_end().into();
+        self.watching = Some(self.clock);
+    }
+
+    /// A later line of an exception's message may name the cause that its first line did not.
+    fn read_continuation(&mut self, stream: &mut Stream, seen: &Sighting) -> bool {
+        let Some(raised) = stream.raised.as_mut() else {
+            return false;
+        };
+        let parts = seen.parts;
+        let wrapped = stream.drawn && stream.idle <= 3;
+        let unfinished =
+            stream.message.ends_with(':') || (stream.idle == 1 && !stream.message.contains(' '));
+        let belongs = wrapped || unfinished || (parts.indent > 0 && stream.idle <= 3);
+        if !wrapped {
+            stream.message.clear();
+        }
+        stream.message.extend([" ", parts.message()]);
+        if matches!(
+            raised.weight,
+            Weight::Warning | Weight::Fatal | Weight::Scheduler
+        ) {
+            return false;
+        }
+        let mut joined = Vec::new();
+        let candidates = match wrapped {
+            true => {
+                self.rules
+                    .list_candidates(stream.message.as_bytes(), &mut joined);
+                &joined
+            }
+            false => &self.candidates,
+        };
+        let (line, start) = if wrapped {
+            (stream.message.as_str(), 0)
+        } else {
+            (parts.line, parts.start)
+        };
+        let subject = Subject {
+            line,
+            start,
+            frames: belongs.then_some(&stream.frames),
+        };
+        let Some(mut found) = self.rules.classify(candidates, &subject) else {
+            return false;
+        };
+        let rule = self.rules.rule(found.rule);
+        // A crash or a shell's complaint after the exception is a new event, not its explanation.
+        let explains = weigh(rule.role, belongs, lead_in(line, found.range.start))
+            == Some(Weight::Fatal)
+            && (belongs
+                || !matches!(
+                    &*rule.cause,
+                    "segfault" | "cancelled" | "bad_arguments" | "missing_module"
+                ));
+        if !explains {
+            return false;
+        }
+        if wrapped {
+            found.range = parts.start..parts.start;
+        }
+        let mut precise = describe(
+            &self.rules,
+            seen,
+            parts.start,
+            Some(&found),
+            Weight::Fatal,
+            self.clock,
+        );
+        if wrapped {
+            precise.evidence = crate::Line {
+                text: shorten(&crate::printable(line), 1000),
+                ..raised.evidence
+            };
+        }
+        *raised = Incident {
+            exception: raised.exception.take(),
+            frame: raised.frame.take(),
+            rank: raised.rank.or(precise.rank),
+            uncaught: raised.uncaught,
+            order: raised.order,
+            ..precise
+        };
+        true
+    }
+
+    /// Words such as "retrying" excuse the exception just before them, and a traceback just after.
+    pub(super) fn note_handled(&mut self, seen: &Sighting) {
+        self.handled_at = Some(seen.number);
+        let own = self
+            .streams
+            .iter_mut()
+            .filter(|stream| stream.key == seen.parts.stream && stream.idle <= 1);
+        for raised in own
+            .filter_map(|stream| stream.raised.as_mut())
+            .filter(|raised| !raised.uncaught)
+        {
+            raised.weight = Weight::Warning;
+        }
+    }
+
+    fn release(&mut self, stream: &mut Stream) {
+        if let Some(raised) = stream.raised.take() {
+            self.incidents.add(raised);
+        }
+    }
+
+    pub(super) fn close(&mut self, mut stream: Stream) {
+        self.release(&mut stream);
+        if let Some(Traceback {
+            unfinished: Some(incident),
+            users_frame: frame @ Some(_),
+            ..
+        }) = stream.open
+        {
+            self.incidents.add(Incident { frame, ..incident });
+        }
+    }
+
+    pub(super) fn close_forgotten_streams(&mut self) {
+        let tick = self.clock.tick;
+        while tick.is_multiple_of(FORGOTTEN / 4)
+            && let Some(index) = self
+                .streams
+                .iter()
+                .position(|stream| stream.last_tick + FORGOTTEN < tick)
+        {
+            let stream = self.streams.swap_remove(index);
+            self.close(stream);
+        }
+    }
+}

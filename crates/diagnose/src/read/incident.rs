@@ -1,0 +1,146 @@
+//! One thing that went wrong in a log, and the bounded list of them.
+
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use crate::rules::{Text, compile};
+use crate::{Frame, Line};
+
+/// How much an incident says about the root cause, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Weight {
+    /// Logged as a warning, or said to be handled.
+    Warning,
+    Summary,
+    Hint,
+    Echo,
+    Symptom,
+    Generic,
+    Fatal,
+    Scheduler,
+}
+
+/// How far the job had come. The counts run only for a while after each incident.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Clock {
+    /// Lines read.
+    pub tick: u64,
+    /// Lines that were neither an incident nor part of a traceback.
+    pub plain: u64,
+    /// Distinct training steps.
+    pub steps: u64,
+}
+
+/// Steps after an incident that show that the job survived it.
+pub(crate) const SURVIVAL_STEPS: u64 = 3;
+
+#[derive(Clone)]
+pub(crate) struct Incident {
+    pub cause: Text,
+    pub weight: Weight,
+    pub rule: Option<usize>,
+    pub evidence: Line,
+    pub context: Vec<Line>,
+    pub exception: Option<String>,
+    pub frame: Option<Frame>,
+    /// Its traceback reaches the top of the program, so it ended a process.
+    pub uncaught: bool,
+    pub rank: Option<u32>,
+    pub host: Option<String>,
+    /// The reader's tick when it was first seen.
+    pub order: u64,
+    /// The clock when it was last seen.
+    pub last: Clock,
+    /// Equal for messages that differ only in their numbers.
+    pub shape: u64,
+    pub count: u64,
+}
+
+impl Incident {
+    /// Microseconds into the year, from the time stamp nearest to the evidence.
+    pub fn time(&self) -> Option<u64> {
+        let at = self
+            .context
+            .iter()
+            .rposition(|line| line.line <= self.evidence.line)?;
+        let (before, after) = self.context.split_at(at + 1);
+        before
+            .iter()
+            .rev()
+            .chain(after)
+            .find_map(|line| time_in(&line.text))
+    }
+}
+
+/// ISO 8601 and its looser cousins, and glog's `E1225 16:40:40.325`. Zones are not compared.
+pub(crate) fn time_in(text: &str) -> Option<u64> {
+    static STAMP: LazyLock<Regex> = LazyLock::new(|| {
+        compile(r"(?:(?:\d{4}[-/]|\b[IWEF]|\b)(\d\d?)[-/]?(\d\d)[ T_])?(\d\d):(\d\d):(\d\d)(?:[.,](\d{1,6}))?").expect("the pattern is valid")
+    });
+    // A progress bar's elapsed time is no time of day.
+    let found = STAMP.captures(text.split("%|").next()?.as_bytes())?;
+    let digits = |group| found.get(group).map_or(&[][..], |digits| digits.as_bytes());
+    let number = |group| {
+        digits(group)
+            .iter()
+            .fold(0, |sum, digit| 10 * sum + u64::from(digit - b'0'))
+    };
+    let seconds =
+        (((number(1) * 32 + number(2)) * 24 + number(3)) * 60 + number(4)) * 60 + number(5);
+    Some(seconds * 1_000_000 + number(6) * 10u64.pow(6 - digits(6).len() as u32))
+}
+
+pub(crate) fn shape_of(text: &str) -> u64 {
+    let letters = text.bytes().filter(|byte| !byte.is_ascii_digit()).take(120);
+    letters.fold(0, |sum: u64, byte| {
+        sum.wrapping_mul(31).wrapping_add(byte.into())
+    })
+}
+
+const KEPT: usize = 96;
+
+#[derive(Clone, Default)]
+pub(crate) struct Incidents(pub Vec<Incident>);
+
+impl Incidents {
+    /// Counts a repeat of a recent incident with it. When full, forgets the least promising.
+    pub fn add(&mut self, new: Incident) {
+        let is_recent = |known: &Incident| new.last.steps < known.last.steps + SURVIVAL_STEPS;
+        let repeated = |known: &&mut Incident| {
+            known.shape == new.shape
+                && known.weight == new.weight
+                && known.cause == new.cause
+                && is_recent(known)
+        };
+        if let Some(known) = self.0.iter_mut().rev().find(repeated) {
+            let (first, mut other) = (known, new);
+            if other.order < first.order {
+                std::mem::swap(first, &mut other);
+            }
+            first.count += other.count;
+            first.uncaught |= other.uncaught;
+            first.rank = first.rank.or(other.rank);
+            first.frame = first.frame.take().or(other.frame);
+            if other.last.tick > first.last.tick {
+                first.last = other.last;
+            }
+            return;
+        }
+        if self.0.len() == KEPT {
+            // Of those left behind the oldest goes; of the present failure, the latest.
+            let promise = |known: &Incident| match is_recent(known) {
+                false if known.uncaught => (2, known.order),
+                false => (0, known.order),
+                true if known.weight <= Weight::Hint => (1, known.order),
+                true => (3, u64::MAX - known.order),
+            };
+            let stale = self.0.iter().filter(|known| !is_recent(known)).count();
+            let candidates =
+                (0..KEPT).filter(|&index| stale < KEPT / 2 || !is_recent(&self.0[index]));
+            let least = candidates.min_by_key(|&index| promise(&self.0[index]));
+            self.0.remove(least.unwrap_or(0));
+        }
+        self.0.push(new);
+    }
+}

@@ -1,0 +1,211 @@
+//! Reads the lines that the scanner picks out, and keeps what went wrong in them.
+
+use std::sync::Arc;
+
+mod describe;
+mod divergence;
+mod exceptions;
+mod incident;
+mod metrics;
+mod prefix;
+mod python;
+mod torchrun;
+mod traceback;
+
+pub(crate) use describe::is_warning;
+pub(crate) use divergence::{Divergence, Streak};
+pub(crate) use incident::{Clock, Incident, SURVIVAL_STEPS, Weight, shape_of, time_in};
+pub(crate) use metrics::Measure;
+pub(crate) use torchrun::Table;
+
+use crate::Rules;
+use crate::rules::Subject;
+use crate::scan::{Recent, Sink};
+use describe::{context_line, describe, lead_in, weigh};
+use divergence::Sighting;
+use incident::Incidents;
+use metrics::Reading;
+use prefix::Parts;
+use traceback::Stream;
+
+/// After an incident every line is read, to see whether the job goes on: for this many steps,
+pub(crate) const WATCHED_STEPS: u64 = 200;
+/// or for this many lines, which then count as that many steps.
+const WATCHED_LINES: u64 = 5000;
+/// Lines of context kept after the evidence.
+const LINES_AFTER: u64 = 2;
+
+#[derive(Clone)]
+pub(crate) struct Reader {
+    pub rules: Arc<Rules>,
+    pub clock: Clock,
+    pub divergence: Divergence,
+    pub table: Table,
+    incidents: Incidents,
+    streams: Vec<Stream>,
+    /// The clock at the latest incident, while the job is being watched after it.
+    watching: Option<Clock>,
+    last_step: Option<u64>,
+    /// The number of the latest line that said an error was handled.
+    handled_at: Option<u64>,
+    /// The rules whose keywords are in the present line.
+    candidates: Vec<usize>,
+    lowercase: String,
+}
+
+impl Reader {
+    pub fn new(rules: Arc<Rules>) -> Reader {
+        Reader {
+            rules,
+            clock: Clock::default(),
+            divergence: Divergence::default(),
+            table: Table::default(),
+            incidents: Incidents::default(),
+            streams: Vec::new(),
+            watching: None,
+            last_step: None,
+            handled_at: None,
+            candidates: Vec::new(),
+            lowercase: String::new(),
+        }
+    }
+
+    /// Ends every traceback that is still open, and returns the incidents in order.
+    pub fn take_incidents(&mut self) -> Vec<Incident> {
+        for stream in std::mem::take(&mut self.streams) {
+            self.close(stream);
+        }
+        let mut incidents = std::mem::take(&mut self.incidents.0);
+        incidents.sort_by_key(|incident| incident.order);
+        incidents
+    }
+
+    fn wants_every_line(&self) -> bool {
+        self.watching.is_some()
+            || !self.streams.is_empty()
+            || self.divergence.is_open()
+            || self.table.is_open()
+    }
+
+    /// A line that is no part of a traceback.
+    fn read_message(&mut self, seen: &Sighting) {
+        let parts = seen.parts;
+        let subject = Subject {
+            line: parts.line,
+            start: parts.start,
+            frames: None,
+        };
+        let handled = self.rules.says_handled(&self.candidates, &subject);
+        if handled {
+            self.note_handled(seen);
+        }
+        let matched = self
+            .rules
+            .classify(&self.candidates, &subject)
+            .and_then(|found| {
+                let weight = weigh(
+                    self.rules.rule(found.rule).role,
+                    false,
+                    lead_in(parts.line, found.range.start),
+                )?;
+                let excused = handled && matches!(weight, Weight::Fatal | Weight::Hint);
+                Some((found, if excused { Weight::Warning } else { weight }))
+            });
+        self.lowercase.clear();
+        self.lowercase.push_str(parts.line);
+        self.lowercase.make_ascii_lowercase();
+        let reading = Reading::of(&self.lowercase);
+        self.divergence.read(&reading, seen);
+        match matched {
+            Some((found, weight)) => {
+                let mut incident = describe(
+                    &self.rules,
+                    seen,
+                    parts.shown,
+                    Some(&found),
+                    weight,
+                    self.clock,
+                );
+                incident.rank = incident.rank.or(self.table.current_rank());
+                self.watching = Some(self.clock);
+                self.incidents.add(incident);
+            }
+            None => self.count_progress(&reading),
+        }
+    }
+
+    fn count_progress(&mut self, reading: &Reading) {
+        let Some(since) = self.watching else { return };
+        self.clock.plain += 1;
+        if reading.shows_progress() && (reading.step.is_none() || reading.step != self.last_step) {
+            self.clock.steps += 1;
+            self.last_step = reading.step;
+        }
+        if self.clock.steps - since.steps >= WATCHED_STEPS
+            || self.clock.plain - since.plain >= WATCHED_LINES
+        {
+            self.clock.steps = since.steps + WATCHED_STEPS;
+            self.watching = None;
+        }
+    }
+
+    fn extend_context(&mut self, seen: &Sighting) {
+        if self
+            .watching
+            .is_none_or(|since| seen.tick > since.tick + LINES_AFTER)
+        {
+            return;
+        }
+        let held = self
+            .streams
+            .iter_mut()
+            .filter_map(|stream| stream.raised.as_mut());
+        for incident in self
+            .incidents
+            .0
+            .iter_mut()
+            .rev()
+            .take(LINES_AFTER as usize)
+            .chain(held)
+        {
+            let follows = incident.context.last().is_some_and(|line| {
+                line.line == seen.before.iter().next().map(|(number, _)| number)
+            });
+            if follows && seen.tick <= incident.order + LINES_AFTER {
+                incident.context.push(context_line(seen));
+            }
+        }
+    }
+}
+
+impl Sink for Reader {
+    fn find_wanted(&self, text: &[u8]) -> Option<usize> {
+        if self.wants_every_line() {
+            Some(0)
+        } else {
+            self.rules.find_keyword(text)
+        }
+    }
+
+    fn read(&mut self, number: u64, line: &[u8], before: &Recent) {
+        let has_keyword = self.rules.list_candidates(line, &mut self.candidates);
+        if !has_keyword && !self.wants_every_line() {
+            return;
+        }
+        // The first is several times faster on valid text.
+        let line = str::from_utf8(line).map_or_else(|_| String::from_utf8_lossy(line), Into::into);
+        let parts = Parts::of(&line);
+        self.clock.tick += 1;
+        let seen = Sighting {
+            number,
+            tick: self.clock.tick,
+            parts: &parts,
+            before,
+        };
+        self.extend_context(&seen);
+        if !self.table.read(parts.message()) && !self.read_python(&seen, has_keyword) {
+            self.read_message(&seen);
+        }
+        self.close_forgotten_streams();
+    }
+}

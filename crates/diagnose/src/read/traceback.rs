@@ -1,0 +1,122 @@
+//! Follows the tracebacks of one process, and reduces each chain of exceptions to its root.
+
+use super::incident::{Incident, Weight};
+use super::python::{FrameText, Link};
+use crate::text::shorten;
+use crate::{Frame, printable};
+
+/// Bytes of `file:function` lines kept for the rules' `within`.
+const FRAMES_KEPT: usize = 8 << 10;
+
+/// A traceback whose exception has not come yet.
+#[derive(Clone, Default)]
+pub(crate) struct Traceback {
+    pub frames: String,
+    pub users_frame: Option<Frame>,
+    pub uncaught: bool,
+    /// Announced as ignored, or next to words such as "retrying".
+    pub handled: bool,
+    /// The last line was a frame, so the next one is its code.
+    pub expects_source: bool,
+    /// rich wraps the exception's message at the terminal's width.
+    pub drawn: bool,
+    /// What to report if the log ends here.
+    pub unfinished: Option<Incident>,
+}
+
+impl Traceback {
+    pub fn add_frame(&mut self, frame: &FrameText) {
+        self.uncaught |= self.frames.is_empty() && frame.is_outermost();
+        self.expects_source = true;
+        if self.frames.len() > FRAMES_KEPT {
+            let half = self.frames.as_bytes()[FRAMES_KEPT / 2..]
+                .iter()
+                .position(|&byte| byte == b'\n');
+            self.frames
+                .drain(..=FRAMES_KEPT / 2 + half.expect("every frame ends a line"));
+        }
+        self.frames.extend([frame.file, ":", frame.function, "\n"]);
+        if frame.is_users() {
+            self.users_frame = Some(to_frame(frame));
+        }
+    }
+}
+
+pub(crate) fn to_frame(frame: &FrameText) -> Frame {
+    Frame {
+        file: shorten(&printable(frame.file), 400),
+        line: frame.line,
+        function: shorten(&printable(frame.function), 100),
+    }
+}
+
+/// What one process is in the middle of printing.
+#[derive(Clone, Default)]
+pub(crate) struct Stream {
+    pub key: u64,
+    pub last_tick: u64,
+    /// Its lines since the last one that belonged to a traceback.
+    pub idle: u32,
+    pub open: Option<Traceback>,
+    /// The root of the chain so far, held back while more of the chain may follow.
+    pub raised: Option<Incident>,
+    pub link: Option<Link>,
+    /// The next traceback was announced as ignored.
+    pub ignoring: bool,
+    /// The last exception's frames and the latest line of its message.
+    pub frames: String,
+    pub message: String,
+    pub drawn: bool,
+}
+
+/// Returns the root of two chained exceptions, and the other one.
+pub(crate) fn resolve_chain(
+    earlier: Incident,
+    link: Link,
+    later: Incident,
+) -> (Incident, Incident) {
+    let (mut root, mut other) = if later_is_root(&earlier, link, &later) {
+        (later, earlier)
+    } else {
+        (earlier, later)
+    };
+    root.uncaught |= other.uncaught;
+    root.frame = root.frame.or(other.frame.take());
+    root.rank = root.rank.or(other.rank);
+    root.order = root.order.min(other.order);
+    if other.last.tick > root.last.tick {
+        root.last = other.last;
+    }
+    (other.weight, other.uncaught, other.cause) =
+        (other.weight.min(Weight::Summary), false, "unknown".into());
+    (root, other)
+}
+
+fn later_is_root(earlier: &Incident, link: Link, later: &Incident) -> bool {
+    // What `finally` and `except` blocks run into when they tidy up after a failure.
+    let tidying =
+        matches!(&*later.cause, "file_not_found" | "permission") || later.weight <= Weight::Generic;
+    match (link, earlier.weight) {
+        (Link::Original, _) => later.weight >= earlier.weight || later.weight >= Weight::Generic,
+        (_, Weight::Warning | Weight::Summary | Weight::Hint) => later.weight >= earlier.weight,
+        (_, Weight::Echo | Weight::Symptom) => {
+            later.weight > earlier.weight && !(tidying && later.weight >= Weight::Generic)
+        }
+        (Link::Caused, Weight::Generic) => {
+            later.weight > Weight::Generic || later.weight == Weight::Symptom
+        }
+        // Libraries use exceptions for control flow; one that passed through the user's code is real.
+        (Link::During, Weight::Generic) if earlier.frame.is_some() => !tidying,
+        (Link::During, Weight::Generic) => later.weight >= Weight::Symptom,
+        // A failed import or a missing cache file leads to a fallback, whose failure is the news.
+        (Link::During, _) if matches!(&*earlier.cause, "missing_module" | "file_not_found") => {
+            !tidying && later.cause != earlier.cause
+        }
+        // The same socket or HTTP error underlies causes that call for different remedies.
+        _ => {
+            earlier.cause == "network"
+                && later.weight == Weight::Fatal
+                && matches!(&*later.cause, "rendezvous" | "auth")
+        }
+    }
+}

@@ -1,0 +1,242 @@
+//! The user's `rules.toml`. A bad entry is reported and skipped; the others still apply.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use toml::{Spanned, Table, Value};
+
+use super::format::{CauseEntry, RuleEntry, VERSION};
+use super::literals::keywords_of;
+use super::{Cause, Role, Rule, Rules, compile};
+use crate::printable;
+
+type Entry = Spanned<BTreeMap<String, Spanned<Value>>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    version: Option<Spanned<i64>>,
+    #[serde(default)]
+    cause: Vec<Entry>,
+    #[serde(default)]
+    rule: Vec<Entry>,
+}
+
+/// The key at fault, and what is wrong with it.
+struct Fault(String, String);
+
+fn fault(key: &str, reason: impl Into<String>) -> Fault {
+    Fault(key.into(), reason.into())
+}
+
+impl Rules {
+    /// The built-in rules with the user's, and a sentence for each problem in the user's file.
+    /// A missing file is no problem.
+    pub fn load(user_file: &Path) -> (Rules, Vec<String>) {
+        let mut rules = Rules::builtin();
+        let path = user_file.display();
+        let problems = match std::fs::read_to_string(user_file) {
+            Ok(text) => (rules.add_file(&text).into_iter())
+                .map(|(offset, reason)| {
+                    let line = 1 + memchr::memchr_iter(b'\n', &text.as_bytes()[..offset]).count();
+                    printable(&format!("{path}, line {line}: {reason}"))
+                })
+                .collect(),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                Vec::new()
+            }
+            Err(error) => vec![format!(
+                "cannot read {path}: {error}; using the built-in rules"
+            )],
+        };
+        (rules, problems)
+    }
+
+    /// Returns each problem with its byte offset.
+    fn add_file(&mut self, text: &str) -> Vec<(usize, String)> {
+        let file: File = match toml::from_str(text) {
+            Ok(file) => file,
+            Err(error) => {
+                let offset = error.span().map_or(0, |span| span.start);
+                return vec![(
+                    offset,
+                    format!("{}; using the built-in rules", error.message()),
+                )];
+            }
+        };
+        if let Some(version) = file.version.filter(|version| *version.get_ref() != VERSION) {
+            let reason = format!("this gpualert reads version {VERSION}; using the built-in rules");
+            return vec![(version.span().start, reason)];
+        }
+        let mut problems = Vec::new();
+        for entry in &file.cause {
+            let added = parse(entry).and_then(|cause| self.add_cause(cause));
+            problems.extend(added.err().map(|fault| describe("cause", entry, fault)));
+        }
+        let mut own = Vec::new();
+        for entry in &file.rule {
+            match parse(entry).and_then(|rule| self.build_rule(rule)) {
+                Ok(rule) => own.extend(rule),
+                Err(fault) => problems.push(describe("rule", entry, fault)),
+            }
+        }
+        self.rules.to_mut().splice(..0, own);
+        problems
+    }
+
+    fn add_cause(&mut self, entry: CauseEntry) -> Result<(), Fault> {
+        if entry.id.is_empty()
+            || !entry
+                .id
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+        {
+            return Err(fault("id", "an id is made of letters, digits, `_` and `-`"));
+        }
+        let causes = self.causes.to_mut();
+        let index = causes
+            .iter()
+            .position(|cause| cause.id == entry.id)
+            .unwrap_or_else(|| {
+                let title = entry.id.replace('_', " ").into();
+                causes.push(Cause {
+                    id: entry.id.into(),
+                    title,
+                    retry: false,
+                    advice: "".into(),
+                });
+                causes.len() - 1
+            });
+        let cause = &mut causes[index];
+        cause.retry = entry.retry.unwrap_or(cause.retry);
+        for (text, given) in [
+            (&mut cause.title, entry.title),
+            (&mut cause.advice, entry.advice),
+        ] {
+            if let Some(given) = given {
+                *text = printable(&given).into();
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the rule if it is a new one. One with a built-in's id takes that rule's place.
+    fn build_rule(&mut self, entry: RuleEntry) -> Result<Option<Rule>, Fault> {
+        let builtin = self.rules.iter().position(|rule| rule.id == entry.id);
+        if entry.enabled == Some(false) {
+            if builtin.is_none() && entry.pattern.is_none() {
+                return Err(fault("id", "no built-in rule has this id"));
+            }
+            self.rules.to_mut().retain(|rule| rule.id != entry.id);
+            return Ok(None);
+        }
+        let pattern = entry
+            .pattern
+            .ok_or_else(|| fault("id", "it has no `pattern`"))?;
+        let keywords = keywords_of(&pattern)
+            .map_err(|reason| fault("pattern", format!("bad pattern: {reason}")))?;
+        check_examples(&pattern, &entry.matches, &entry.rejects)?;
+        if entry
+            .within
+            .as_ref()
+            .is_some_and(|within| compile(within).is_err())
+        {
+            return Err(fault("within", "`within` is not a regular expression"));
+        }
+        let cause = match entry.cause {
+            Some(cause) if cause == "none" => {
+                return Err(fault("cause", "for a harmless line, use role = \"ignore\""));
+            }
+            Some(cause) if self.cause(&cause).is_some() => cause,
+            Some(cause) => {
+                let reason =
+                    format!("unknown cause `{cause}`; a new one needs a [[cause]] with that id");
+                return Err(fault("cause", reason));
+            }
+            None if matches!(entry.role, Role::Ignore | Role::Handled | Role::Summary) => {
+                "unknown".into()
+            }
+            None => return Err(fault("id", "it has no `cause`")),
+        };
+        let rule = Rule {
+            id: entry.id.into(),
+            cause: cause.into(),
+            role: entry.role,
+            pattern: pattern.into(),
+            within: entry.within.map(Into::into),
+            advice: entry.advice.map(Into::into),
+            retry: entry.retry,
+            keywords: keywords.join(&b'\n').into(),
+        };
+        match builtin {
+            Some(index) => self.rules.to_mut()[index] = rule,
+            None => return Ok(Some(rule)),
+        }
+        Ok(None)
+    }
+}
+
+fn check_examples(pattern: &str, matches: &[String], rejects: &[String]) -> Result<(), Fault> {
+    let regex =
+        compile(pattern).map_err(|error| fault("pattern", format!("bad pattern: {error}")))?;
+    if regex.is_match(b"") {
+        return Err(fault("pattern", "the pattern matches even an empty line"));
+    }
+    if let Some(example) = matches
+        .iter()
+        .find(|example| !regex.is_match(example.as_bytes()))
+    {
+        return Err(fault(
+            "matches",
+            format!("the pattern does not match {example:?}"),
+        ));
+    }
+    match rejects
+        .iter()
+        .find(|example| regex.is_match(example.as_bytes()))
+    {
+        Some(example) => Err(fault("rejects", format!("the pattern matches {example:?}"))),
+        None => Ok(()),
+    }
+}
+
+fn parse<T: DeserializeOwned>(entry: &Entry) -> Result<T, Fault> {
+    let pairs = || {
+        entry
+            .get_ref()
+            .iter()
+            .map(|(key, value)| (key.clone(), value.get_ref().clone()))
+    };
+    pairs()
+        .collect::<Table>()
+        .try_into()
+        .map_err(|error: toml::de::Error| {
+            // The error has no position. The key at fault is the one that fails alone.
+            let fails_alone = |pair: &(String, Value)| {
+                Table::from_iter([("id".into(), "".into()), pair.clone()])
+                    .try_into::<T>()
+                    .is_err()
+            };
+            Fault(
+                pairs()
+                    .find(fails_alone)
+                    .unwrap_or(("id".into(), "".into()))
+                    .0,
+                error.message().into(),
+            )
+        })
+}
+
+fn describe(kind: &str, entry: &Entry, Fault(key, reason): Fault) -> (usize, String) {
+    let fields = entry.get_ref();
+    let offset = fields.get(&key).map_or(entry.span(), Spanned::span).start;
+    match fields.get("id").and_then(|id| id.get_ref().as_str()) {
+        Some(id) => (offset, format!("{kind} `{id}` is skipped: {reason}")),
+        None => (offset, format!("a {kind} is skipped: {reason}")),
+    }
+}

@@ -1,0 +1,7 @@
+//! The fast path: finds the few lines of a stream that are worth reading.
+
+mod keywords;
+mod lines;
+
+pub(crate) use keywords::Keywords;
+pub(crate) use lines::{Lines, Recent, Sink};
