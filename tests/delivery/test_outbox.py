@@ -246,3 +246,15 @@ def test_a_job_on_a_node_without_a_network_is_mailed_by_flush(mail_server):
     mail_server.start()
     assert gpualert("flush").returncode == 0
     assert "FAILED" in mail_server.only().subject
+
+
+def test_a_user_without_a_home_is_mailed_and_gets_no_stray_folder(
+    mail_server, deliver, monkeypatch
+):
+    monkeypatch.delenv("HOME")
+    monkeypatch.setattr("pwd.getpwuid", lambda uid: {}[uid])
+    settings = {"SMTP_SERVER": "127.0.0.1", "SMTP_PORT": mail_server.port, "SMTP_USE_TLS": "no"}
+    for name, value in settings.items():
+        monkeypatch.setenv(f"GPUALERT_{name}", str(value))
+    assert deliver(recipients=[OWNER])[0].state == "sent"
+    assert os.listdir() == []

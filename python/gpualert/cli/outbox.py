@@ -55,7 +55,7 @@ def _describe(item: "Listed") -> list[str]:
 
 
 def _drop(references: list[str]) -> None:
-    from gpualert.delivery.outbox import Damaged, list_entries
+    from gpualert.delivery.outbox import Damaged, list_entries, tidy
 
     entries = list_entries()
     chosen = {}
@@ -75,3 +75,4 @@ def _drop(references: list[str]) -> None:
         if entry.path.exists():
             fail(f"cannot remove {entry.path}", 1)
         say(f"Dropped {text.printable(entry.key)}.")
+    tidy()

@@ -132,12 +132,11 @@ def _find_caches() -> list[Path]:
     folders = {usual}
     if own := os.environ.get("GPUALERT_CACHE"):
         folders.add(Path(own).parent)
-    return [
-        path
-        for folder in folders
-        if folder.name.startswith("gpualert")
-        for path in _find(folder, ".*", lambda each: (each / "libc/ld.so").exists())
-    ]
+    found = []
+    for folder in folders:
+        if unpacked := _find(folder, r"\w+", lambda each: os.path.exists(each / "libc/ld.so")):
+            found += unpacked + _find(folder, "lock")
+    return found
 
 
 def _delete(path: Path) -> bool:

@@ -16,8 +16,8 @@ from gpualert.notification import Notification
 
 __all__ = ["Result", "deliver", "is_configured", "send_directly"]
 
-# For a slow upload. The core ends the front end after 60 s.
-_CEILING = 50.0
+# For a slow upload. The core ends the front end after 60 s, of which the report may take 20.
+_CEILING = 40.0
 
 _ALREADY_SENT = Result("outbox", "sent", detail="This notification has been sent already.")
 

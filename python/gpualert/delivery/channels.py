@@ -113,11 +113,11 @@ def _plan_chat(config: Config, record: Record, destination: Destination) -> Rout
     channel, target = destination["channel"], destination["target"]
 
     def send(clock: Clock) -> dict[str, Result]:
-        from gpualert.delivery.chat import send_to_chat
-
         url = next((url for url in config.chat.urls if fingerprint(url) == target), None)
         if url is None:
-            raise Failure("its URL is not among chat.urls here")
+            raise Failure("its URL is not among chat.urls here", down=True)
+        from gpualert.delivery.chat import send_to_chat
+
         send_to_chat(url, record["subject"], record["summary"], record["level"], clock)
         return {target: Result(channel, "sent", target)}
 

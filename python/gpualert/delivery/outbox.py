@@ -10,6 +10,7 @@ A sender may be killed between any two steps.
 """
 
 import contextlib
+import errno
 import json
 import os
 import re
@@ -226,6 +227,10 @@ def _modified(path: Path) -> float:
 
 
 def _make_private_folder(path: Path) -> None:
+    if (
+        path.parts[0] == "~"
+    ):  # No $HOME and no passwd entry: not a folder "~" among the job's files.
+        raise FileNotFoundError(errno.ENOENT, "there is no home folder")
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     path.mkdir(0o700, exist_ok=True)
 
