@@ -16,7 +16,8 @@ from pathlib import Path
 
 import pytest
 
-from support.command import wait_until
+from support.command import GPUALERT, gpualert, wait_until
+from support.mail import MailServer
 
 CLONE_NEWNET = 0x40000000
 NODES = ("node01", "node02", "node03")
@@ -244,3 +245,39 @@ def running_cluster(accounting):
         cluster.stop()
     finally:
         cluster.close()
+
+
+class Site:
+    """One user's corner of a cluster: a working folder, a gpualert home and a mail server."""
+
+    def __init__(self, cluster, folder, cache):
+        self.cluster, self.folder, self.home = cluster, folder, folder / ".gpualert"
+        with cluster.inside():
+            self.mail = MailServer(folder).start()
+        self.mail.configure(self.home)
+        self.env = {
+            "HOME": str(folder),
+            "XDG_CACHE_HOME": str(cache),
+            "PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring",
+            "GA": GPUALERT,
+        }
+
+    def submit(self, script, *options):
+        """Submit a batch script, in which `$GA` is the command under test."""
+        return self.cluster.submit(script, *options, cwd=self.folder, env=self.env)
+
+    def gpualert(self, *arguments, env=None):
+        with self.cluster.inside():
+            environment = {**self.cluster.env, **self.env, **(env or {})}
+            return gpualert(*arguments, env=environment, cwd=self.folder)
+
+    def wait_for_file(self, name):
+        wait_until((self.folder / name).exists, 90)
+
+    def read_mail(self, job):
+        """The subject and text of the one mail that there is once `job` has left its nodes."""
+        self.mail.wait_for(1, 150)
+        busy = {"RUNNING", "COMPLETING"}
+        wait_until(lambda: _pause() or not busy.intersection(self.cluster.states(job)), 90)
+        mail = self.mail.only()
+        return mail.subject, mail.text_plain[0]

@@ -12,7 +12,7 @@ from gpualert import config as settings
 from gpualert.config import Config
 from gpualert.events import console, owed, telling
 from gpualert.events.console import surviving
-from gpualert.events.story import Story, ending_key, step_name
+from gpualert.events.story import Story, ending_key
 from gpualert.history.records import add_notes, as_told, cause_of, read_notes
 from gpualert.record import Event, Reply, Run
 
@@ -136,7 +136,9 @@ class _Handler:
         if kind == "terminating" and folder:
             with suppress(OSError):
                 add_notes(folder, {"told": reply, "told_at": time.time()})
-        if kind == "finished" and self.speaks and not telling.is_dry(self.story, self.config):
+        # A run counts once, with its first outcome: after `terminating` no event may follow.
+        ends = kind in telling.ENDINGS and not self.event["earlier"]
+        if ends and self.speaks and not telling.is_dry(self.story, self.config):
             owed.count(self.story.run, self.config)
 
 
@@ -145,14 +147,7 @@ def _reply_for(run: Run) -> Reply:
 
 
 def _key(event: Event) -> str:
-    run, kind, alert = event["run"], event["kind"], event["alert"]
+    run, kind = event["run"], event["kind"]
     if kind in telling.ENDINGS:
-        return ending_key(run) + ("-update" if event["earlier"] else "")
-    step = step_name(run)
-    if step and alert:
-        # Every task sees the same stall; its first is one alert, its second another.
-        nth = sum(other["kind"] == alert["kind"] for other in run["alerts"])
-        return f"slurm-{step}-{kind}-{alert['kind']}-{nth}"
-    if step and kind == "started":
-        return f"slurm-{step}-started"
+        return ending_key(run, event["tasks_folder"]) + ("-update" if event["earlier"] else "")
     return f"{run['id']}-{event['sequence']}-{kind}"

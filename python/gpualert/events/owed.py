@@ -5,6 +5,7 @@ the search costs nothing however long the history is. A link goes only after its
 spooled, and the outbox sends a key once: a crash loses nothing, and two sweeps send one message.
 """
 
+import itertools
 import os
 import time
 from contextlib import suppress
@@ -13,7 +14,7 @@ from pathlib import Path
 from gpualert import paths
 from gpualert.config import Config
 from gpualert.events import console, telling
-from gpualert.events.story import Story, ending_key, step_name
+from gpualert.events.story import Story, ending_key
 from gpualert.history import liveness
 from gpualert.history.folders import steps_folder
 from gpualert.history.records import Unreadable, read_notes, read_record, write_record
@@ -32,12 +33,12 @@ def sweep(config: Config, beside: Run | None) -> int:
     """Report owed runs other than `beside`, the run on whose time this happens."""
     deadline = time.monotonic() + (_SECONDS_AFTER_A_RUN if beside else float("inf"))
     reported = 0
-    for group in [] if config.dry_run else _linked_runs(beside):
+    for tasks_folder, group in [] if config.dry_run else _linked_runs(config, beside):
         if time.monotonic() > deadline:
             break
         with console.surviving(f"report the lost run {group[0]['id']}"):
             if all(liveness.probe(run) != "alive" for run in group):
-                reported += _settle(group, config)
+                reported += _settle(group, tasks_folder, config)
     return reported
 
 
@@ -49,14 +50,14 @@ def count(run: Run, config: Config) -> None:
             count_run(config.monitor.prometheus_file, run)
 
 
-def _linked_runs(beside: Run | None) -> list[list[Run]]:
-    """The runs that have a link, the tasks of one Slurm step together."""
+def _linked_runs(config: Config, beside: Run | None) -> list[tuple[str | None, list[Run]]]:
+    """The runs that have a link. The tasks of a Slurm step come together, with their folder."""
     running = paths.home() / "running"
     try:
         names = sorted(os.listdir(running))
     except OSError:
         return []
-    groups: dict[str, list[Run]] = {}
+    groups: dict[str, tuple[str | None, list[Run]]] = {}
     for name in names:
         if beside and name == beside["id"]:
             continue
@@ -68,10 +69,24 @@ def _linked_runs(beside: Run | None) -> list[list[Run]]:
             if not beside:
                 console.note(f"cannot tell whether run {name} was reported: {problem}")
         else:
-            groups.setdefault(step_name(run) or name, []).append({**run, "id": name})
-    if beside:
-        groups.pop(step_name(beside) or "", None)
+            step = _find_tasks_folder(run, config)
+            groups.setdefault(step or name, (step, []))[1].append({**run, "id": name})
+    if beside and groups:
+        groups.pop(_find_tasks_folder(beside, config) or "", None)
     return list(groups.values())
+
+
+def _find_tasks_folder(run: Run, config: Config) -> str | None:
+    """Where the run met the other tasks of its step. A task's second command has a second one."""
+    slurm = run["slurm"]
+    if not slurm or (slurm["tasks"] or 1) < 2:
+        return None
+    first = f"{steps_folder(config)}/{slurm['job_id']}.{slurm['step_id']}.{slurm['restarts']}"
+    with suppress(OSError):
+        for folder in itertools.chain([first], (f"{first}.{nth}" for nth in itertools.count(2))):
+            if os.path.basename(os.readlink(f"{folder}/{slurm['task']}.task")) == run["id"]:
+                return folder
+    return first
 
 
 def _forget_if_deleted(link: Path) -> None:
@@ -82,46 +97,39 @@ def _forget_if_deleted(link: Path) -> None:
             link.unlink()
 
 
-def _settle(group: list[Run], config: Config) -> bool:
+def _settle(group: list[Run], tasks_folder: str | None, config: Config) -> bool:
     """Report a dead run or step unless its owner has heard of it; True if it was reported."""
     first = next((run for run in group if run["status"] == "running"), group[0])
     run = liveness.presume_ended(first) if first["status"] == "running" else first
-    story = Story("", run, "lost" if run["status"] == "lost" else "finished")
     told = read_notes(run["folder"]).get("told")
-    known = bool(told and told["status"] == run["status"])
-    steps = steps_folder(config)
-    if step := step_name(run):
-        known = known or any(
-            (steps / step / f"sent.{end}").exists() for end in ("failure", "success")
-        )
-        if known and not any(read_notes(task["folder"]).get("told") for task in group):
-            _unlink(group)  # The step's sender lived to count it.
-            return False
-    # Taken before Slurm can change the status: every sweep must arrive at the same key.
-    story = story._replace(key=ending_key(run) + ("-update" if told else ""))
+    marks = [f"{tasks_folder}/sent.{end}" for end in ("failure", "success")] if tasks_folder else []
+    unwanted = run["options"]["dry_run"] or not run["options"]["notify"]
+    if unwanted or (told and told["status"] == run["status"]) or any(map(os.path.exists, marks)):
+        _unlink(group)
+        return False
+    # The key is taken before Slurm can change the status: every sweep must have the same one.
+    key = ending_key(run, tasks_folder) + ("-update" if told else "")
+    story = Story(key, run, "lost" if run["status"] == "lost" else "finished")
+    if not telling.will_send(story, config):
+        return False
     if run["status"] == "lost":
         with console.surviving("read a lost run's log"):
             story = _with_last_words(story)
-    if run["slurm"] and not known:
+    if run["slurm"]:
         from gpualert.slurm import inside
 
         with console.surviving("ask Slurm about a lost run"):
-            story = inside.look_back(story, str(steps / step) if step else None)
-    if step:
-        story = story._replace(key=ending_key(story.run))
+            story = inside.look_back(story, tasks_folder)
 
     def release() -> None:
-        if _unlink(group) and not run["options"]["dry_run"]:
+        if _unlink(group) and not told:
             count(story.run, config)
             if story.run["id"] == first["id"] and liveness.probe(first) == "dead":
                 with suppress(OSError):
                     write_record(story.run)
 
-    wanted = run["options"]["notify"] and not run["options"]["dry_run"]
-    if known or not wanted or telling.muted_by(story, config):
+    if telling.muted_by(story, config):
         release()
-        return False
-    if not telling.will_send(story, config):
         return False
     console.note(f"run {run['id']} ended without a notification; reporting it now")
     if telling.tell(story, config, on_spooled=release):

@@ -38,18 +38,11 @@ class Overdue(BaseException):
     """Not an `Exception`, so that no handler on the way mistakes it for its own trouble."""
 
 
-def step_name(run: Run) -> str | None:
-    """`job.step.restarts` if the run is one of several tasks of a Slurm step."""
-    slurm = run["slurm"]
-    if not slurm or (slurm["tasks"] or 1) < 2:
-        return None
-    return f"{slurm['job_id']}.{slurm['step_id']}.{slurm['restarts']}"
-
-
-def ending_key(run: Run) -> str:
+def ending_key(run: Run, tasks_folder: str | None) -> str:
     """The key of a run's last word: the same for its own event, the sweep, and every task."""
-    if step := step_name(run):
-        return f"slurm-{step}-{'success' if run['status'] == 'succeeded' else 'failure'}"
+    if tasks_folder:
+        outcome = "success" if run["status"] == "succeeded" else "failure"
+        return f"slurm-{Path(tasks_folder).name}-{outcome}"
     return f"{run['id']}-{'lost' if run['status'] == 'lost' else 'finished'}"
 
 

@@ -30,71 +30,75 @@ def turn(run: Run, step: Step, stopped_by_slurm: bool) -> Iterator[bool]:
 
     They stay to take over if it dies, and because their exit can make srun kill it.
     """
-    slurm = run["slurm"]
-    assert slurm
+    assert run["slurm"]
     if step.is_whole or os.environ.get("SLURM_STEP_NUM_NODES") == "1":
         yield True
         return
-    verdict = run["verdict"]
+    mark, verdict = _Mark(run["slurm"], step.name), run["verdict"]
+    contested = run["status"] != "succeeded" and not stopped_by_slurm
     first_hand = bool(verdict and verdict["first_hand"] and verdict["cause"] != "cancelled")
     try:
-        if run["status"] == "succeeded":
-            time.sleep(_ECHO_DELAY + _STAGGER)
-            won = 0 in step.runs and _read_mark(slurm)[1] is None
-        elif stopped_by_slurm:  # Every node has the same news, and the record is now read-only.
-            won = 0 in step.runs and _read_mark(slurm)[1] is None
-        else:
-            won = _contend(slurm, min(step.runs) / step.size, first_hand)
+        if contested:
+            won = _contend(mark, min(step.runs), step.size, first_hand)
+        elif won := 0 in step.runs:
+            # After Slurm's own stop every node has the same news, and the comment is read-only.
+            # A success waits, since another node may be about to report a failure.
+            time.sleep(0 if stopped_by_slurm else _ECHO_DELAY + _STAGGER)
+            won = mark.read() is None
     except NoAnswer:
-        blames_itself = first_hand and run["status"] != "succeeded" and not stopped_by_slurm
-        yield 0 in step.runs or blames_itself
+        yield 0 in step.runs or (contested and first_hand)
         return
     yield won
-    if won and run["status"] != "succeeded" and not stopped_by_slurm:
+    if won and contested:
         with suppress(NoAnswer):
-            _write_mark(slurm, _read_mark(slurm)[0], _SENT)
+            mark.read()
+            mark.write(_SENT)
 
 
-def _contend(slurm: Slurm, place: float, first_hand: bool) -> bool:
-    """`place` is from 0 to 1. A second round follows if the first one's winner never reports."""
-    me, stale = f"task{slurm['task']}", None
-    for _ in range(2):
-        time.sleep(place * _STAGGER + (0 if first_hand else _ECHO_DELAY))
-        comment, holder = _read_mark(slurm)
-        if holder in (None, stale):
-            _write_mark(slurm, comment, me)
-            time.sleep(_SETTLE)
-            holder = _read_mark(slurm)[1]
-            if holder in (me, None):  # None: the job has overwritten its comment.
-                return True
-        deadline = time.monotonic() + (0 if stale else _WINNER_SECONDS)
-        # Another node has the job in hand, so a controller that falls silent changes nothing.
-        with suppress(NoAnswer):
-            while holder != _SENT and time.monotonic() < deadline:
-                time.sleep(2)
-                holder = _read_mark(slurm)[1]
-            if holder != _SENT:
-                stale, first_hand = holder, True
-                continue
-        break
-    return False
+class _Mark:
+    """This step's part of the job's comment. The owner's own words there are kept."""
+
+    def __init__(self, slurm: Slurm, step_name: str) -> None:
+        self._slurm = slurm
+        self._prefix = f"gpualert:{step_name}:"
+        self._rest = ""
+
+    def read(self) -> str | None:
+        comment = queries.read_field(self._slurm["job_id"], "%k")
+        own = re.compile(rf" ?{re.escape(self._prefix)}(\w+)")
+        # The marks of reported steps go, or a script with many steps would outgrow the comment.
+        self._rest = re.sub(rf" ?gpualert:[0-9.]+:{_SENT}", "", own.sub("", comment))
+        found = own.search(comment)
+        return found[1] if found else None
+
+    def write(self, holder: str) -> None:
+        comment = f"{self._rest} {self._prefix}{holder}".lstrip()
+        job = f"JobId={queries.own_id(self._slurm)}"
+        queries.ask("scontrol", "update", job, f"Comment={comment}", seconds=INSIDE_SECONDS)
 
 
-def _prefix(slurm: Slurm) -> str:
-    return f"gpualert:{slurm['step_id']}.{slurm['restarts']}:"
+def _contend(mark: _Mark, task: int, tasks: int, first_hand: bool) -> bool:
+    """A second round follows if the winner of the first never reports."""
+    stagger = task / tasks * _STAGGER
+    time.sleep(stagger + (0 if first_hand else _ECHO_DELAY))
+    holder = _bid(mark, f"task{task}", over=None)
+    deadline = time.monotonic() + _WINNER_SECONDS
+    # Another node has the step in hand, so a controller that falls silent now changes nothing.
+    with suppress(NoAnswer):
+        while holder not in (f"task{task}", _SENT) and time.monotonic() < deadline:
+            time.sleep(2)
+            holder = mark.read() or _SENT
+        if holder not in (f"task{task}", _SENT):
+            time.sleep(stagger)
+            holder = _bid(mark, f"task{task}", over=holder)
+    return holder == f"task{task}"
 
 
-def _read_mark(slurm: Slurm) -> tuple[str, str | None]:
-    """The comment without this step's mark, and who holds the mark."""
-    comment = queries.read_field(slurm["job_id"], "%k")
-    mark = re.compile(rf" ?{re.escape(_prefix(slurm))}(\w+)")
-    found = mark.search(comment)
-    # Marks of finished steps go, or a script with many steps would outgrow the comment.
-    rest = re.sub(rf" ?gpualert:[0-9.]+:{_SENT}", "", mark.sub("", comment))
-    return rest, found[1] if found else None
-
-
-def _write_mark(slurm: Slurm, comment: str, holder: str) -> None:
-    marked = f"{comment} {_prefix(slurm)}{holder}".lstrip()
-    job = f"JobId={queries.own_id(slurm)}"
-    queries.ask("scontrol", "update", job, f"Comment={marked}", seconds=INSIDE_SECONDS)
+def _bid(mark: _Mark, name: str, over: str | None) -> str:
+    """Who holds the mark after trying to take it from `over`."""
+    holder = mark.read()
+    if holder is None or holder == over:
+        mark.write(name)
+        time.sleep(_SETTLE)
+        return mark.read() or name  # The job itself may have overwritten its comment.
+    return holder

@@ -19,10 +19,14 @@ _READING_SECONDS = 6.0
 """For the logs of all unfinished tasks together."""
 _WHOLE_LOG = 4 << 20
 """Of a longer log only this much of the end is read: what stopped a task is near its end."""
+_SILENT_TASK = 25.0
+"""Seconds without a heartbeat. The core gives a task up a little later."""
 _MOST_ROWS = 12
 
 
 class Step(NamedTuple):
+    name: str
+    """`job.step.restarts`, with a number added for a task's second command and later ones."""
     runs: dict[int, Run]
     """By task number. An unfinished task has the verdict and the last write of its log."""
     size: int
@@ -55,7 +59,7 @@ def read_step(folder: str, own: Run) -> Step:
             runs[task] = _examine(runs[task], last_write)
         else:
             unread += 1
-    return Step(runs, own["slurm"]["tasks"] or len(runs), unread)
+    return Step(os.path.basename(folder), runs, own["slurm"]["tasks"] or len(runs), unread)
 
 
 def speak_for(story: Story, step: Step, word: Word | None) -> Story:
@@ -104,7 +108,8 @@ def _examine(run: Run, last_write: float) -> Run:
             verdict = diagnose([log])
     if verdict and verdict["cause"] in ("none", "unknown"):
         verdict = None
-    status = run["status"] if liveness.probe(run) == "alive" else "lost"
+    beating = time.time() - liveness.last_heartbeat(run) < _SILENT_TASK
+    status = run["status"] if beating and liveness.probe(run) == "alive" else "lost"
     return {**run, "status": status, "verdict": verdict, "ended": last_write}
 
 
