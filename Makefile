@@ -1,0 +1,59 @@
+# Needs Rust and Python 3.10+. Every other tool is installed into .venv or build/.
+PYTHON ?= python3
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -n 3 --dist loadgroup
+export CARGO_TARGET_DIR ?= $(CURDIR)/target
+
+SOURCES := Cargo.toml Cargo.lock pyproject.toml rules.toml \
+	$(shell find crates python wheel-data -type f -not -name '*.pyc' -not -name '*.so')
+
+.PHONY: test test-binary lint binary bench clean
+
+test: .venv/installed
+	cargo test --locked --workspace --exclude gpualert-bindings --exclude gpualert-launcher
+	$(PYTEST)
+
+# The wrapper's own tests again, and the binary's, against dist/gpualert.
+test-binary: .venv/installed dist/gpualert
+	TEST_BINARY=dist/gpualert $(PYTEST) tests/wrapper tests/binary
+
+lint: .venv/installed
+	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+binary: dist/gpualert
+
+bench: .venv/installed dist/gpualert
+	$(BIN)/python bench/overhead.py $(ARGS)
+
+clean:
+	rm -rf .venv build dist target
+
+.venv/tools: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet 'maturin>=1.9.4,<2'
+	touch $@
+
+build/wheel: .venv/tools $(SOURCES)
+	rm -rf $@
+	$(BIN)/maturin build --quiet --release --locked --interpreter $(BIN)/python --out $@
+
+# The tests run against the wheel, as a user would install it.
+.venv/installed: build/wheel
+	$(BIN)/pip install --quiet "$$(echo $</*.whl)[dev]"
+	$(BIN)/pip install --quiet --force-reinstall --no-deps $</*.whl
+	touch $@
+
+# PyInstaller is pinned because the launcher speaks to its bootloader.
+dist/gpualert: build/wheel
+	cargo rustc --locked --release -p gpualert-launcher -- \
+		-C target-feature=+crt-static -C relocation-model=static
+	test -x build/venv/bin/pip || $(PYTHON) -m venv build/venv
+	build/venv/bin/pip install --quiet pyinstaller==6.22.3 $</*.whl
+	build/venv/bin/pip install --quiet --force-reinstall --no-deps $</*.whl
+	build/venv/bin/python crates/launcher/bundle/build.py \
+		$(CARGO_TARGET_DIR)/release/gpualert-launcher $@

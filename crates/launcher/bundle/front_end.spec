@@ -1,0 +1,25 @@
+# PyInstaller runs this file with Analysis, PYZ, EXE, COLLECT and SPECPATH defined.
+from PyInstaller.utils.hooks import collect_submodules
+
+UNUSED = """
+    _curses _curses_panel _sqlite3 _tkinter _uuid curses distutils doctest lib2to3 lxml
+    multiprocessing numpy pdb pkg_resources pydoc pydoc_data pygments.lexers.* readline setuptools
+    sqlite3 test tkinter unittest
+""".split()
+# Each would import its library at every start, and none is needed: they patch how that
+# library finds source files.
+IDLE_HOOKS = {"pyi_rth_inspect", "pyi_rth_pkgutil", "pyi_rth_cryptography_openssl"}
+
+analysis = Analysis(
+    [f"{SPECPATH}/entry.py"],
+    hiddenimports=collect_submodules("gpualert"),
+    excludes=UNUSED,
+)
+scripts = [script for script in analysis.scripts if script[0] not in IDLE_HOOKS]
+# The host's locales may not suit the glibc that we carry.
+options = [("X utf8", None, "OPTION")]
+app = EXE(PYZ(analysis.pure), scripts, options, exclude_binaries=True, name="gpualert")
+COLLECT(app, analysis.binaries, analysis.datas, name="front_end", strip=True)
+
+with open(f"{DISTPATH}/libraries.txt", "w") as listing:
+    listing.writelines(f"{source}\n" for _, source, _ in analysis.binaries)

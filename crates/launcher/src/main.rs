@@ -1,0 +1,97 @@
+//! The static executable. It does `run` and `explain` itself, and for all else starts the
+//! Python front end that `bundle/build.py` has appended to it.
+
+// Rust's own `main` would ignore SIGPIPE and reopen closed descriptors before we could see
+// what the job is to inherit.
+#![no_main]
+
+use std::ffi::{CStr, OsStr, OsString, c_char, c_int};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::Arc;
+
+use gpualert_core::Door;
+
+mod cache;
+mod payload;
+
+use payload::Payload;
+
+#[unsafe(no_mangle)]
+extern "C" fn main(count: c_int, argv: *const *const c_char) -> c_int {
+    // SAFETY: the C runtime passes `count` valid strings.
+    let argument =
+        |index| OsStr::from_bytes(unsafe { CStr::from_ptr(*argv.add(index)) }.to_bytes());
+    let mut arguments: Vec<OsString> = (1..count as usize).map(|i| argument(i).into()).collect();
+    keep_to_builtin_name_services();
+
+    let result = match arguments.first().and_then(|first| first.to_str()) {
+        Some("run") => {
+            // Opened now, so that replacing the file during a long job does no harm.
+            let payload = Payload::open().map_err(|error| error.to_string());
+            let front_end = Arc::new(move || {
+                front_end(payload.as_ref().map_err(|e| io::Error::other(e.clone()))?)
+            });
+            gpualert_core::run_command(
+                arguments.split_off(1),
+                Door {
+                    front_end,
+                    inside_python: false,
+                },
+            )
+        }
+        Some("explain") => return gpualert_diagnose::explain_command(arguments.split_off(1)),
+        Some("--licenses") => Payload::open().and_then(|payload| payload.print_licenses()),
+        _ => Payload::open().and_then(|payload| Err(front_end(&payload)?.args(arguments).exec())),
+    };
+    result.map_or_else(
+        |error| {
+            let _ = writeln!(io::stderr(), "gpualert: {error}");
+            1
+        },
+        |()| 0,
+    )
+}
+
+/// The front end runs on the glibc that it carries, through that glibc's loader. Unlike
+/// `LD_LIBRARY_PATH`, the loader's flag does not reach the host programs that it starts.
+fn front_end(payload: &Payload) -> io::Result<Command> {
+    let cache = cache::provide(payload)?;
+    let (libc, app) = (cache.folder.join("libc"), cache.folder.join("gpualert"));
+    let libraries = std::env::join_paths([&libc, &cache.folder.join("_internal")]);
+    let mut command = Command::new(libc.join("ld.so"));
+    command
+        .arg("--library-path")
+        .arg(libraries.map_err(io::Error::other)?)
+        .arg(&app);
+    // Tell PyInstaller's bootloader that its libraries are found. It would otherwise start
+    // itself again with `LD_LIBRARY_PATH` set, which loses the loader's flag.
+    command
+        .env("_PYI_ARCHIVE_FILE", &app)
+        .env("_PYI_PARENT_PROCESS_LEVEL", "-1");
+    command
+        .env_remove("LD_PRELOAD")
+        .env_remove("PYINSTALLER_RESET_ENVIRONMENT");
+    command
+        .env("GPUALERT_BINARY", &payload.path)
+        .env("GPUALERT_CACHE", &cache.folder);
+    if !cache.problems.is_empty() {
+        command.env("GPUALERT_CACHE_PROBLEM", cache.problems.join("; "));
+    }
+    Ok(command)
+}
+
+/// Without `$HOME`, the home folder is looked up by user id. A static glibc would load the
+/// host's LDAP or SSSD module for that, which was built for another glibc and can crash it.
+fn keep_to_builtin_name_services() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    if std::env::var_os("HOME").is_none_or(|home| home.is_empty()) {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+        }
+        // SAFETY: both arguments are C strings that outlive the call.
+        unsafe { __nss_configure_lookup(c"passwd".as_ptr(), c"files".as_ptr()) };
+    }
+}

@@ -1,0 +1,144 @@
+//! What is appended to the executable: a gzipped tar of the front end, its manifest, and a
+//! footer of two lengths (u64, little-endian), sixteen hex digits of a hash, and `MAGIC`.
+
+use std::ffi::{CStr, OsStr};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use flate2::read::GzDecoder;
+
+const MAGIC: &[u8] = b"gpualert";
+const FOOTER: u64 = 40;
+
+pub struct Payload {
+    pub path: PathBuf,
+    file: File,
+}
+
+pub struct Contents<'a> {
+    /// Names this build's folder in the cache.
+    pub hash: String,
+    /// A line of `SIZE PATH` for each file.
+    manifest: String,
+    archive: Section<'a>,
+}
+
+impl Payload {
+    pub fn open() -> io::Result<Self> {
+        let own = Path::new("/proc/self/exe");
+        let (path, file) = match fs::read_link(own) {
+            Ok(path) => (path, File::open(own)?),
+            Err(_) => (
+                std::path::absolute(executed_path())?,
+                File::open(executed_path())?,
+            ),
+        };
+        // Were stdin or stdout closed, the file would have taken its number.
+        Ok(Self {
+            path,
+            file: rustix::io::fcntl_dupfd_cloexec(&file, 3)?.into(),
+        })
+    }
+
+    pub fn contents(&self) -> io::Result<Contents<'_>> {
+        let damaged = || {
+            let path = self.path.display();
+            io::Error::other(format!(
+                "{path} is cut short or stripped of its front end; copy it again"
+            ))
+        };
+        let end = self
+            .file
+            .metadata()?
+            .len()
+            .checked_sub(FOOTER)
+            .ok_or_else(damaged)?;
+        let mut footer = [0; FOOTER as usize];
+        self.file.read_exact_at(&mut footer, end)?;
+        let length =
+            |at: usize| u64::from_le_bytes(footer[at..at + 8].try_into().expect("8 bytes"));
+        let middle = end
+            .checked_sub(length(8))
+            .filter(|_| footer.ends_with(MAGIC))
+            .ok_or_else(damaged)?;
+        let start = middle.checked_sub(length(0)).ok_or_else(damaged)?;
+        Ok(Contents {
+            hash: String::from_utf8_lossy(&footer[16..32]).into(),
+            manifest: io::read_to_string(Section {
+                file: &self.file,
+                at: middle,
+                end,
+            })?,
+            archive: Section {
+                file: &self.file,
+                at: start,
+                end: middle,
+            },
+        })
+    }
+
+    /// The notices are the archive's first file.
+    pub fn print_licenses(&self) -> io::Result<()> {
+        let mut archive = self.contents()?.open();
+        let mut notices = archive
+            .entries()?
+            .next()
+            .ok_or(io::ErrorKind::UnexpectedEof)??;
+        io::copy(&mut notices, &mut io::stdout()).map(drop)
+    }
+}
+
+impl<'a> Contents<'a> {
+    fn open(&self) -> tar::Archive<GzDecoder<Section<'a>>> {
+        tar::Archive::new(GzDecoder::new(self.archive))
+    }
+
+    pub fn unpack(&self, folder: &Path) -> io::Result<()> {
+        let mut archive = self.open();
+        // Fresh times, or a cleaner of old files would take them at once.
+        archive.set_preserve_mtime(false);
+        archive.unpack(folder)?;
+        // The checksum comes after the end of the tar.
+        io::copy(&mut archive.into_inner(), &mut io::sink()).map(drop)
+    }
+
+    /// Whether every file is there in full: cleaners and crashes leave half a folder.
+    pub fn are_in(&self, folder: &Path) -> bool {
+        self.manifest
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .all(|(size, path)| {
+                fs::metadata(folder.join(path)).is_ok_and(|file| size.parse() == Ok(file.len()))
+            })
+    }
+}
+
+/// Part of a file, read by offset, since the file's position is shared.
+#[derive(Clone, Copy)]
+struct Section<'a> {
+    file: &'a File,
+    at: u64,
+    end: u64,
+}
+
+impl Read for Section<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = buffer.len().min((self.end - self.at) as usize);
+        let count = self.file.read_at(&mut buffer[..wanted], self.at)?;
+        self.at += count as u64;
+        Ok(count)
+    }
+}
+
+/// The path that was given to exec, for where there is no /proc.
+fn executed_path() -> &'static Path {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the kernel always supplies this entry, a C string that lives as long as we do.
+    let path = unsafe { CStr::from_ptr(libc::getauxval(libc::AT_EXECFN) as *const _) };
+    #[cfg(not(target_os = "linux"))]
+    let path: &CStr = c"";
+    Path::new(OsStr::from_bytes(path.to_bytes()))
+}
