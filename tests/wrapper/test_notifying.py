@@ -1,0 +1,121 @@
+"""The report gets out, and nothing about it can change how the job ended."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.command import ROOT, gpualert, records, wait_until
+from support.jobs import python
+from support.mail import write_config
+
+EXAMPLE = [sys.executable, ROOT / "examples" / "train.py"]
+
+
+def test_the_readmes_example_prints_its_root_cause(home):
+    done = gpualert("run", "--", *EXAMPLE)
+    assert done.returncode == 1 and "epoch 3 step 60" in done.stdout
+    assert records(home)[0]["verdict"]["cause"] == "file_not_found"
+    assert "FAILED train.py" in done.stderr and "gpualert config --init" in done.stderr
+
+
+@pytest.mark.parametrize("security", ["plain", "starttls", "tls"])
+def test_the_report_arrives_with_the_log_and_the_outputs(home, start_mail_server, security):
+    login = None if security == "plain" else ("ada", "from the environment")
+    server = start_mail_server(security=security, login=login)
+    write_config(home, smtp={"password": ""})
+    env = {"GPUALERT_EMAIL_PASSWORD": login[1]} if login else {}
+    assert gpualert("run", "--", *EXAMPLE, env=env).returncode == 1
+    mail = server.only()
+    assert "FAILED train.py" in mail.subject and "FileNotFoundError" in mail.text_plain[0]
+    names = " ".join(attachment["filename"] for attachment in mail.attachments)
+    assert "metrics.csv" in names and "combined.log" in names
+    assert not list(home.glob("running/*"))
+
+
+def test_a_diverged_run_exits_0_and_is_not_called_a_success(home, mail_server):
+    job = python("for n in range(60): print('step', n, 'loss', 'nan' if n > 9 else 1 / (n + 1))")
+    assert gpualert("run", "--", *job).returncode == 0
+    assert records(home)[0]["status"] == "diverged"
+    assert "NaN" in mail_server.messages[-1].subject
+
+
+@pytest.mark.parametrize("trouble", ["down", "refusing", "silent"])
+def test_a_bad_server_does_not_change_the_status(home, mail_server, trouble):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        if trouble == "silent":
+            write_config(home, smtp={"port": silent.getsockname()[1]})
+        elif trouble == "refusing":
+            mail_server.refuse("DATA", "554 5.7.1 no")
+        else:
+            mail_server.stop()
+        done = gpualert("run", "-q", "--", "sh", "-c", "exit 37")
+    assert done.returncode == 37
+    assert done.stderr and not mail_server.messages
+
+
+def test_a_killed_front_end_changes_nothing_and_its_notification_is_owed(home, start, mail_server):
+    config = (home / "config.toml").read_text()
+    job = python("print('ready'); await_file('go'); sys.exit(37)")
+    wrapper = start("--", *job, stderr=subprocess.PIPE)
+    wrapper.stdout.readline()
+    (home / "config.toml").unlink()
+    os.mkfifo(home / "config.toml")  # Holds the front end until it is killed.
+    Path("go").touch()
+    search = ["pgrep", "-P", str(wrapper.pid), "-f", " _event$"]
+    front_end = wait_until(lambda: subprocess.run(search, capture_output=True).stdout)
+    os.kill(int(front_end), signal.SIGKILL)
+    assert wrapper.wait() == 37
+    assert b"no notification went out" in wrapper.stderr.read()
+    (home / "config.toml").unlink()
+    (home / "config.toml").write_text(config)
+    gpualert("flush")
+    assert "FAILED" in mail_server.only().subject
+
+
+def test_a_killed_wrappers_run_is_reported_as_lost_by_the_next(start, mail_server):
+    wrapper = start("--name", "first", "--", "sh", "-c", "echo ready; exec sleep 60")
+    wrapper.stdout.readline()
+    os.killpg(wrapper.pid, signal.SIGKILL)
+    wrapper.wait()
+    gpualert("run", "--", "true")
+    assert len(mail_server.messages) == 2
+    assert [mail for mail in mail_server.messages if "LOST first" in mail.subject]
+
+
+@pytest.mark.parametrize("flag", ["--dry-run", "--no-notify"])
+def test_these_flags_connect_nowhere(home, mail_server, flag):
+    assert gpualert("run", flag, "--", "false").returncode == 1
+    assert mail_server.connections == 0 and not list(home.glob("running/*"))
+
+
+def test_the_jobs_own_modules_do_not_shadow_ours(mail_server):
+    for name in ("email", "json", "random", "gpualert"):
+        Path(f"{name}.py").write_text("raise SystemExit('shadowed')")
+    gpualert("run", "--", "false")
+    assert "FAILED" in mail_server.only().subject
+
+
+def test_in_a_container_all_comes_from_the_environment(home, mail_server):
+    (home / "config.toml").unlink()
+    env = {
+        "GPUALERT_SMTP_SERVER": "127.0.0.1",
+        "GPUALERT_SMTP_PORT": str(mail_server.port),
+        "GPUALERT_SMTP_USE_TLS": "false",
+        "GPUALERT_EMAIL_TO_ADDRESSES": "pod@example.org",
+        "GPUALERT_MONITOR_TERMINATION_LOG": "termination-log",
+    }
+    gpualert("run", "--", *python("raise MemoryError('x' * 9000)"), env=env)
+    assert mail_server.only().to[0][1] == "pod@example.org"
+    message = Path("termination-log").read_text()
+    assert message.startswith("cause: ram_oom\n") and len(message.encode()) <= 4096
+
+
+def test_a_termination_message_of_the_jobs_own_is_kept():
+    env = {"GPUALERT_MONITOR_TERMINATION_LOG": "message"}
+    gpualert("run", "--no-notify", "sh", "-c", "echo mine > message; exit 1", env=env)
+    assert Path("message").read_text() == "mine\n"

@@ -1,0 +1,177 @@
+"""Whatever is done to the wrapper is done to the job, once."""
+
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from support.command import gpualert, records, wait_until
+from support.jobs import await_pid, log_of, needs_linux, python, state_of, text_of
+
+FORWARDED = ["SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2"]
+
+# The wake-up descriptor gets a byte for each delivery, which Python's handlers would merge.
+COUNTER = f"""
+    log = os.open('signals', os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK)
+    signal.set_wakeup_fd(log)
+    for name in {[*FORWARDED, "SIGALRM"]}: signal.signal(getattr(signal, name), lambda *_: None)
+    if 'apart' in sys.argv: os.setpgid(0, 0)
+    print('ready')
+    await_file('never')
+"""
+
+
+def count_deliveries(start, send, *arguments):
+    """Send each signal in turn, and return those that the job got."""
+    wrapper = start("--no-notify", "--", *python(COUNTER), *arguments)
+    wrapper.stdout.readline()
+    for name in FORWARDED:
+        send(wrapper.pid, signal.Signals[name])
+        wait_until(lambda name=name: signal.Signals[name] in Path("signals").read_bytes())
+    # The wrapper works in order, so any duplicate comes before this one.
+    wrapper.send_signal(signal.SIGALRM)
+    wait_until(lambda: signal.SIGALRM in Path("signals").read_bytes())
+    return [signal.Signals(number).name for number in Path("signals").read_bytes()[:-1]]
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_each_signal_reaches_the_job_once(start, either_system, send):
+    assert count_deliveries(start, send) == FORWARDED
+
+
+def test_a_job_that_left_the_group_still_gets_the_groups_signals(start):
+    assert count_deliveries(start, os.killpg, "apart") == FORWARDED
+
+
+@needs_linux
+@pytest.mark.parametrize("pattern", ["gpualert run", "await_file"])
+def test_pkill_reaches_the_job_once_by_our_name_or_by_its_own(start, pattern):
+    def send(group, number):
+        subprocess.run(["pkill", f"-{int(number)}", "-g", str(group), "-f", pattern], check=True)
+
+    assert count_deliveries(start, send) == FORWARDED
+
+
+def test_a_signal_to_the_group_and_then_to_us_are_two(start):
+    def send(pid, number):
+        before = len(Path("signals").read_bytes())
+        os.killpg(pid, number)
+        wait_until(lambda: len(Path("signals").read_bytes()) == before + 1)
+        time.sleep(0.1)
+        os.kill(pid, number)
+        wait_until(lambda: len(Path("signals").read_bytes()) == before + 2)
+
+    assert count_deliveries(start, send) == [name for name in FORWARDED for _ in range(2)]
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1"])
+def test_the_job_gets_its_time_to_checkpoint(home, start, name):
+    job = f"""
+        def save(*_): time.sleep(1); print('saved'); sys.exit(0)
+        signal.signal(signal.{name}, save)
+        print('ready'); await_file('never')
+    """
+    wrapper = start("--no-notify", "--", *python(job))
+    wrapper.stdout.readline()
+    wrapper.send_signal(signal.Signals[name])
+    assert (wrapper.stdout.read(), wrapper.wait()) == (b"saved\n", 0)
+    assert records(home)[0]["signals_received"] == [name]
+
+
+def test_sigterm_is_reported(home, start, mail_server):
+    wrapper = start("--", "sh", "-c", "echo ready; exec sleep 60")
+    wrapper.stdout.readline()
+    os.killpg(wrapper.pid, signal.SIGTERM)
+    assert wrapper.wait() == 143
+    assert records(home)[0]["status"] == "cancelled"
+    assert "CANCELLED" in mail_server.only().subject
+
+
+def test_after_ctrl_c_we_notify_and_then_die_of_it(start, mail_server):
+    wrapper = start("--", *python("print('ready'); time.sleep(60)"))
+    wrapper.stdout.readline()
+    os.killpg(wrapper.pid, signal.SIGINT)
+    assert wrapper.wait() == -signal.SIGINT
+    assert "CANCELLED" in mail_server.only().subject
+
+
+@pytest.mark.parametrize(("then", "mails"), [("exit 143", 1), ("exit 0", 2), ("killed", 1)])
+def test_a_job_slow_to_die_is_reported_early_and_again_only_if_that_was_wrong(
+    home, start, mail_server, then, mails
+):
+    job = "signal.signal(15, signal.SIG_IGN); print('ready'); await_file('go')"
+    wrapper = start("--", *python(f"{job}; sys.exit({143 if then == 'exit 143' else 0})"))
+    wrapper.stdout.readline()
+    wrapper.terminate()
+    assert "CANCELLED" in mail_server.wait_for(1)[0].subject
+    if then == "killed":
+        wait_until(lambda: not list(home.glob("running/*")))
+        os.killpg(wrapper.pid, signal.SIGKILL)
+    Path("go").touch()
+    wrapper.wait()
+    gpualert("flush")
+    assert len(mail_server.messages) == mails
+    assert records(home)[0]["status"] == ("succeeded" if then == "exit 0" else "cancelled")
+
+
+def test_under_nohup_a_hangup_changes_nothing(home, start):
+    job = python("print('ready'); await_file('go')")
+    wrapper = start("--no-notify", "--", *job, prefix=["nohup"])
+    wrapper.stdout.readline()
+    os.killpg(wrapper.pid, signal.SIGHUP)
+    Path("go").touch()
+    assert wrapper.wait() == 0
+    assert records(home)[0]["signals_received"] == []
+
+
+def test_killing_the_wrapper_ends_the_job_and_keeps_the_log(home, start, either_system):
+    job = python("open('pid', 'w').write(str(os.getpid())); print('last words'); time.sleep(60)")
+    wrapper = start("--no-notify", "--", *job)
+    wrapper.stdout.readline()
+    wrapper.kill()
+    wait_until(lambda: not state_of(await_pid("pid")))
+    assert log_of(records(home)[0]) == b"last words\n"
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_suspending_the_wrapper_suspends_the_job(start, send):
+    job = python("open('pid', 'w').write(str(os.getpid())); print('ready'); await_file('go')")
+    wrapper = start("--no-notify", "--", *job)
+    wrapper.stdout.readline()
+    send(wrapper.pid, signal.SIGTSTP)
+    wait_until(lambda: state_of(await_pid("pid")) == state_of(wrapper.pid) == "T")
+    Path("go").touch()
+    send(wrapper.pid, signal.SIGCONT)
+    assert wrapper.wait() == 0
+
+
+def test_a_timeout_ends_the_whole_tree_gently_and_then_by_force(home, either_system):
+    job = """
+        if os.fork() == 0:
+            os.setsid()
+            signal.signal(15, lambda *_: open('asked', 'w').write('yes'))
+            open('worker', 'w').write(str(os.getpid()))
+        await_file('never')
+    """
+    done = gpualert("run", "--no-notify", "-t", 2, "--kill-after", 1, "--", *python(job))
+    assert done.returncode == 124
+    assert text_of("asked") and not state_of(await_pid("worker"))
+    [run] = records(home)
+    assert (run["status"], run["verdict"]["cause"]) == ("timed_out", "time_limit")
+
+
+@needs_linux
+def test_a_timeout_finds_a_worker_whose_parent_is_long_gone():
+    script = "(setsid sh -c 'echo $$ > orphan; exec sleep 60' &); sleep 60"
+    assert gpualert("run", "--no-notify", "-t", 1, "sh", "-c", script).returncode == 124
+    assert not state_of(await_pid("orphan"))
+
+
+def test_nothing_of_ours_is_left_running(start):
+    wrapper = start("--no-notify", "--", "sh", "-c", "echo hello; sleep 0.1")
+    wrapper.wait()
+    with pytest.raises(ProcessLookupError):
+        os.killpg(wrapper.pid, 0)
