@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+pytest.register_assert_rewrite("support")
 pytest_plugins = [
     f"support.{module.stem}" for module in sorted(Path(__file__).parent.glob("support/[!_]*.py"))
 ]

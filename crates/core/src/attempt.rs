@@ -43,7 +43,7 @@ pub struct Attempt {
 
 impl Attempt {
     /// Run the job to its end, and put the outcome in `session.run`. Fails only when the
-    /// job's channels cannot be made.
+    /// job cannot be given its channels.
     pub fn run(session: &mut Session) -> io::Result<(Self, Exit)> {
         let (logs, rules) = (session.store.logs.clone(), session.rules.clone());
         let (relay, outputs) = Relay::open(logs, rules, session.options.merge)?;
@@ -63,6 +63,8 @@ impl Attempt {
                 attempt.oom = OomCounter::start();
                 attempt.supervise(session, pid)
             }
+            // Our own descriptors may be what leaves none for the job.
+            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => return Err(error),
             Err(error) => {
                 let reason = format!("cannot run {:?}: {error}", session.options.command[0]);
                 attempt.relay.note(&reason);

@@ -15,6 +15,7 @@ use crate::say::say;
     name = "gpualert run",
     no_binary_name = true,
     args_override_self = true,
+    allow_negative_numbers = true,
     override_usage = "gpualert run [OPTIONS] -- COMMAND...",
     after_help = "A DURATION is a number of seconds, or has units: 90s, 10m, 1h30m, 2d.\n\
                   The exit status is the command's; 124 after --timeout, 125 after --stop-on."

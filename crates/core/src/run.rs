@@ -19,6 +19,8 @@ use crate::store::PATIENCE;
 use crate::{Door, os, outcome};
 
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(600);
+/// Longer than every deadline on the way to a notification. Only a dead disk gets this far.
+const LONGEST_NOTIFICATION: Duration = Duration::from_secs(240);
 /// How long our own last words wait for a slow reader to take the job's.
 const ECHO_FIRST: Duration = Duration::from_secs(1);
 
@@ -181,7 +183,7 @@ fn finish(session: &mut Session, attempt: &Attempt) {
         show_outcome(&session.run);
     } else {
         // A late answer about the dying job must not pass for one about its end.
-        session.wait(Duration::MAX, by_keyboard, Session::take_answers);
+        session.wait(LONGEST_NOTIFICATION, by_keyboard, Session::take_answers);
         session.run = Run {
             warnings: std::mem::take(&mut session.run.warnings),
             ..outcome
@@ -195,7 +197,7 @@ fn finish(session: &mut Session, attempt: &Attempt) {
             saved.wait(PATIENCE);
         }
         session.announce(Kind::Finished, tail, None);
-        session.wait(Duration::MAX, by_keyboard, Session::take_answers);
+        session.wait(LONGEST_NOTIFICATION, by_keyboard, Session::take_answers);
         synced = session.store.sync_all();
     }
 

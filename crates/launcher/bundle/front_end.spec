@@ -1,10 +1,13 @@
 # PyInstaller runs this file with Analysis, PYZ, EXE, COLLECT and SPECPATH defined.
+import re
+
 from PyInstaller.utils.hooks import collect_submodules
 
 UNUSED = """
     _curses _curses_panel _sqlite3 _tkinter _uuid curses distutils doctest lib2to3 lxml
-    multiprocessing numpy pdb pkg_resources pydoc pydoc_data pygments.lexers.* readline setuptools
-    sqlite3 test tkinter unittest
+    multiprocessing numpy pdb pkg_resources pydoc pydoc_data readline setuptools sqlite3 test tkinter
+    unittest PIL.AvifImagePlugin PIL.ImageCms PIL.ImageTk PIL.WebPImagePlugin PIL._avif
+    PIL._imagingcms PIL._imagingtk PIL._webp
 """.split()
 # Each would import its library at every start, and none is needed: they patch how that
 # library finds source files.
@@ -16,6 +19,8 @@ analysis = Analysis(
     excludes=UNUSED,
 )
 scripts = [script for script in analysis.scripts if script[0] not in IDLE_HOOKS]
+# rich can highlight 600 languages, and we show none.
+analysis.pure[:] = [m for m in analysis.pure if not re.match(r"pygments\.lexers\.[a-z]", m[0])]
 # The host's locales may not suit the glibc that we carry.
 options = [("X utf8", None, "OPTION")]
 app = EXE(PYZ(analysis.pure), scripts, options, exclude_binaries=True, name="gpualert")
