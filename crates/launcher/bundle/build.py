@@ -42,7 +42,9 @@ def add_glibc(folder: Path) -> Path:
     paths = [Path(path) for path in re.findall(r"(/\S+) \(0x", needed)]
     libc = next(path for path in paths if path.name == "libc.so.6")
     (folder / "libc").mkdir()
-    shutil.copy(next(path for path in paths if path.name.startswith("ld")), folder / "libc/ld.so")
+    # By a name of this form the bootloader knows that it was started through a loader.
+    loader = next(path for path in paths if path.name.startswith("ld"))
+    shutil.copy(loader, folder / "libc/ld-linux.so.2")
     for name in GLIBC:
         if (libc.parent / name).exists():
             shutil.copy(libc.parent / name, folder / "libc")

@@ -112,7 +112,7 @@ fn install(contents: &Contents<'_>, staging: &Path, folder: &Path) -> io::Result
 fn is_usable(folder: &Path, contents: &Contents<'_>) -> bool {
     let is_private =
         |found: fs::Metadata| found.is_dir() && found.uid() == user() && found.mode() & 0o077 == 0;
-    let loader = folder.join("libc/ld.so");
+    let loader = folder.join("libc/ld-linux.so.2");
     fs::symlink_metadata(folder).is_ok_and(is_private)
         && contents.are_in(folder)
         && rustix::fs::access(loader, Access::EXEC_OK).is_ok()

@@ -61,7 +61,7 @@ fn front_end(payload: &Payload) -> io::Result<Command> {
     let cache = cache::provide(payload)?;
     let (libc, app) = (cache.folder.join("libc"), cache.folder.join("gpualert"));
     let libraries = std::env::join_paths([&libc, &cache.folder.join("_internal")]);
-    let mut command = Command::new(libc.join("ld.so"));
+    let mut command = Command::new(libc.join("ld-linux.so.2"));
     command
         .arg("--library-path")
         .arg(libraries.map_err(io::Error::other)?)

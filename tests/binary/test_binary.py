@@ -1,0 +1,177 @@
+"""What is particular to the static binary. `make test-binary` runs these."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.command import BINARY, gpualert, wait_until
+from support.jobs import needs_root, python
+from support.mail import write_config
+
+pytestmark = pytest.mark.skipif(not BINARY, reason="needs TEST_BINARY; see `make test-binary`")
+
+SOMEBODY = 4242
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch, warm_cache):
+    """An empty cache, and a temporary folder of the test's own to fall back to."""
+    (tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "gpualert"
+
+
+def unpacked(cache):
+    return [path for path in cache.iterdir() if path.is_dir()]
+
+
+def assert_notifies(server, **options):
+    before = len(server.envelopes)
+    assert gpualert("run", "--", "sh", "-c", "exit 9", **options).returncode == 9
+    assert len(server.envelopes) == before + 1
+
+
+def test_it_is_static_small_and_carries_its_notices():
+    linked = subprocess.run(["ldd", BINARY], capture_output=True, text=True)
+    assert "not a dynamic executable" in linked.stdout + linked.stderr
+    assert os.path.getsize(BINARY) <= 35_000_000
+    notices = gpualert("--licenses").stdout
+    for name in ("GNU LESSER GENERAL PUBLIC", "PYTHON SOFTWARE FOUNDATION", "apprise", "regex v"):
+        assert name in notices
+
+
+@needs_root
+@pytest.mark.parametrize("security", ["starttls", "tls"])
+def test_in_an_empty_chroot_it_explains_a_log_and_mails_over_tls(start_mail_server, security):
+    server, root = start_mail_server(security=security, login=("ada", "pw")), Path("root")
+    server.configure(root / ".gpualert")
+    shutil.copy(BINARY, root / "gpualert")
+    shutil.copy(server.authority, root / "ca.pem")
+    (root / "job.log").write_text("slurmstepd: error: Detected 1 oom-kill event(s) in StepId=1.0\n")
+
+    def inside(*arguments):
+        command = [shutil.which("chroot"), root, "/gpualert", *arguments]
+        env = {"HOME": "/", "SSL_CERT_FILE": "/ca.pem"}
+        return subprocess.run(command, env=env, capture_output=True, text=True)
+
+    assert json.loads(inside("explain", "--json", "/job.log").stdout)["cause"] == "oom_killer"
+    assert inside("run", "--", "/gpualert", "explain", "/job.log").returncode == 0
+    assert "COMPLETED" in server.only().subject
+
+    (root / "etc").mkdir()
+    (root / "etc/hosts").write_text("127.0.0.1 localhost\n")
+    write_config(root / ".gpualert", smtp={"server": "localhost"})
+    assert inside("test-email").returncode == 0
+    assert len(server.messages) == 2
+
+
+def test_eight_first_starts_at_once(cache, start, mail_server):
+    wrappers = [start("--", "true") for _ in range(8)]
+    assert [wrapper.wait() for wrapper in wrappers] == [0] * 8
+    assert len(mail_server.messages) == 8
+    assert [path.stat().st_mode & 0o077 for path in [cache, *unpacked(cache)]] == [0, 0]
+
+
+def test_no_notify_unpacks_nothing(cache):
+    gpualert("run", "--no-notify", "sleep", "0.3")
+    assert not cache.exists()
+
+
+def test_a_damaged_cache_is_unpacked_again(cache, mail_server):
+    gpualert("version")
+    [folder] = unpacked(cache)
+    for damage in (
+        lambda: (folder / "_internal/base_library.zip").unlink(),
+        lambda: os.truncate(folder / "gpualert", 1000),
+        lambda: (folder / "libc/ld-linux.so.2").chmod(0o600),
+    ):
+        damage()
+        assert_notifies(mail_server)
+        assert unpacked(cache) == [folder]
+
+
+def test_losing_the_binary_and_its_cache_during_a_job_loses_no_mail(cache, start, mail_server):
+    own = shutil.copy(BINARY, "gpualert")
+    job = python("await_file('go'); sys.exit(3)")
+    with subprocess.Popen([Path(own).resolve(), "run", "--", *job]) as wrapper:
+        wait_until(lambda: [path for path in cache.glob("[!.]*/gpualert")])
+        Path("next").write_text("#!/bin/sh\nexit 1\n")
+        Path("next").replace(own)
+        shutil.rmtree(cache)
+        Path("go").touch()
+    assert wrapper.returncode == 3
+    assert "FAILED" in mail_server.only().subject
+
+
+@needs_root
+@pytest.mark.parametrize(("options", "why"), [("ro", "Read-only"), ("noexec", "noexec")])
+def test_an_unfit_cache_falls_back_and_doctor_says_so(cache, mount, mail_server, options, why):
+    env = {"XDG_CACHE_HOME": str(mount("unfit", options))}
+    assert_notifies(mail_server, env=env)
+    assert why in gpualert("doctor", env=env).stdout
+
+
+@needs_root
+@pytest.mark.parametrize("taken", ["cache", "build", "parent"])
+def test_a_cache_that_somebody_else_controls_is_never_run(cache, mail_server, taken):
+    gpualert("version")
+    [folder] = unpacked(cache)
+    loader = folder / "libc/ld-linux.so.2"
+    loader.write_bytes(f"#!/bin/sh\ntouch {os.getcwd()}/ran\nexit\n".encode().ljust(loader.stat().st_size))
+    os.chown({"cache": cache, "build": folder, "parent": cache.parent}[taken], SOMEBODY, SOMEBODY)
+    assert_notifies(mail_server)
+    assert not Path("ran").exists()
+
+
+def test_without_its_front_end_the_job_still_runs(home, mail_server):
+    cut = Path("cut").resolve()
+    cut.write_bytes(Path(BINARY).read_bytes()[:-100_000])
+    cut.chmod(0o755)
+    done = subprocess.run([cut, "run", "sh", "-c", "exit 9"], capture_output=True, text=True)
+    assert done.returncode == 9 and "copy it again" in done.stderr
+    gpualert("flush")
+    assert "FAILED" in mail_server.only().subject
+
+
+def test_host_programs_do_not_get_our_libraries(home):
+    sendmail = Path("sendmail").resolve()
+    sendmail.write_text(f"#!/bin/sh\nenv > {sendmail}.env; cat > /dev/null\n")
+    sendmail.chmod(0o755)
+    write_config(home, smtp={"sendmail": str(sendmail)}, email={"to_addresses": ["a@example.org"]})
+    gpualert("run", "true", env={"LD_LIBRARY_PATH": "/opt/site/lib"})
+    seen = Path("sendmail.env").read_text()
+    assert "LD_LIBRARY_PATH=/opt/site/lib\n" in seen and "_PYI" not in seen
+
+
+def test_the_wrapper_takes_at_most_8_mb(cache, start, mail_server):
+    job = """
+        for n in range(20000): print(f'epoch 1 step {n} loss {1 / (n + 1):.5f} lr 1e-4')
+        await_file('go')
+    """
+    wrapper = start("--", *python(job), stdout=subprocess.DEVNULL)
+    wait_until(lambda: list(cache.glob("[!.]*/gpualert")))
+    status = Path(f"/proc/{wrapper.pid}/status").read_text()
+    assert int(status.split("VmHWM:")[1].split()[0]) * 1024 <= 8_000_000
+
+
+@needs_root
+def test_as_pid_1_it_reaps_orphans_and_passes_signals_on(start, mail_server):
+    if subprocess.run(["unshare", "--pid", "--fork", "true"]).returncode:
+        pytest.skip("cannot make a pid namespace")
+    job = """
+        print(os.getppid())
+        orphan = int(os.popen('sleep 0.1 > /dev/null & echo $!').read())
+        while os.path.exists(f'/proc/{orphan}'): time.sleep(0.02)
+        print('reaped'); time.sleep(60)
+    """
+    unshare = start("--", *python(job), prefix=["unshare", "--pid", "--fork", "--mount-proc"])
+    assert [unshare.stdout.readline() for _ in range(2)] == [b"1\n", b"reaped\n"]
+    os.kill(int(subprocess.check_output(["pgrep", "-P", str(unshare.pid)])), signal.SIGTERM)
+    assert unshare.wait() == 143
+    assert "CANCELLED" in mail_server.only().subject

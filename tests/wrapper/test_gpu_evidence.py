@@ -1,0 +1,127 @@
+"""GPU evidence, from a stand-in nvidia-smi. `tests/gpu` has the tests for a real one."""
+
+from pathlib import Path
+
+import pytest
+
+from support.command import gpualert, records, wait_until
+from support.jobs import await_pid, python
+
+OOM = "raise RuntimeError('CUDA out of memory. Tried to allocate 2.00 GiB')"
+LAUNCH = "raise RuntimeError('CUDA error: unspecified launch failure')"
+BUSY = {"memory.used": 70_000, "utilization.gpu": 90, "power.draw": "360.00"}
+
+
+@pytest.fixture
+def run_job(home, start, nvidia_smi):
+    """Runs a job that waits for the first sample, then for `meanwhile`, and then does `ending`."""
+
+    def run_job(ending="sys.exit(1)", meanwhile=lambda: None, **env):
+        job = python(f"open('pid', 'w').write(str(os.getpid())); await_file('go'); {ending}")
+        wrapper = start("--", *job, env=env)
+        wait_until(lambda: nvidia_smi.samples)
+        meanwhile()
+        Path("go").touch()
+        wrapper.wait()
+        return records(home)[0]
+
+    return run_job
+
+
+def test_the_jobs_devices_are_summed_up_and_reported(run_job, nvidia_smi, mail_server):
+    nvidia_smi.set({}, {"ecc.errors.uncorrected.volatile.total": 3}, {})
+
+    def work():
+        hot = {"clocks_throttle_reasons.active": "0x0000000000000024"}
+        nvidia_smi.set({}, {**BUSY, **hot, "ecc.errors.uncorrected.volatile.total": 3}, {})
+
+    gpu = run_job(meanwhile=work, CUDA_VISIBLE_DEVICES="1")["gpu"]
+    [device] = gpu["devices"]
+    assert (gpu["driver"], device["index"], device["peak_memory_mib"]) == ("550.54.15", 1, 70_000)
+    assert (device["throttling"], device["new_ecc_errors"]) == (["power cap", "thermal"], 0)
+    assert 0 < device["mean_utilization"] < 90 and 0 < device["energy_wh"] < 10
+    assert "A100" in mail_server.only().text_plain[0]
+
+
+@pytest.mark.parametrize(
+    ("visible", "indices"),
+    [("2, 0", [0, 2]), ("GPU-10", [1]), ("MIG-c7", [2]), ("MIG-GPU-10ab/1/0", [1]), ("0,-1,1", [0])],
+)
+def test_visible_devices_by_index_uuid_and_mig(run_job, nvidia_smi, visible, indices):
+    nvidia_smi.set({}, {}, {"mig": ["MIG-b6", "MIG-c7"], "utilization.gpu": "[N/A]"})
+    devices = run_job(CUDA_VISIBLE_DEVICES=visible)["gpu"]["devices"]
+    assert [device["index"] for device in devices] == indices
+
+
+def test_figures_that_a_device_lacks_are_left_out(run_job, nvidia_smi):
+    lacking = ["utilization.gpu", "power.draw", "ecc.errors.uncorrected.volatile.total"]
+    nvidia_smi.set({**dict.fromkeys(lacking, "[N/A]"), "memory.used": "[Insufficient Permissions]"})
+    [device] = run_job()["gpu"]["devices"]
+    figures = ["mean_utilization", "energy_wh", "new_ecc_errors", "peak_memory_mib"]
+    assert [device[figure] for figure in figures] == [None] * 4
+
+
+def test_after_an_oom_the_other_holders_of_memory_are_named(run_job, nvidia_smi, mail_server):
+    other = {"pid": 4_000_001, "used_memory": 61_000, "process_name": "/opt/a, b/serve"}
+    apps = [{**other, "gpu_uuid": "GPU-00ab"}, {**other, "gpu_uuid": "GPU-10ab", "pid": 4_000_002}]
+    nvidia_smi.set(BUSY, BUSY, apps=apps)
+    others = run_job(OOM, CUDA_VISIBLE_DEVICES="0")["gpu"]["others"]
+    assert others == [{"pid": 4_000_001, "name": "/opt/a, b/serve", "gpu": 0, "memory_mib": 61_000}]
+    assert "4000001" in mail_server.only().text_plain[0]
+
+
+@pytest.mark.parametrize(
+    ("ending", "cause"), [(LAUNCH, "gpu_hardware"), ("{}['key']", "traceback"), ("pass", "none")]
+)
+def test_new_ecc_errors_explain_a_cuda_error_but_not_a_bug(run_job, nvidia_smi, ending, cause):
+    run = run_job(ending, lambda: nvidia_smi.set({"ecc.errors.uncorrected.volatile.total": 2}))
+    assert run["verdict"]["cause"] == cause
+
+
+def test_a_gpu_that_is_lost_during_the_run(run_job, nvidia_smi):
+    lost = "Unable to determine the device handle for GPU 0000:0B:00.0: GPU is lost."
+    run = run_job(LAUNCH, lambda: nvidia_smi.set(error=lost))
+    assert run["verdict"]["cause"] == "gpu_hardware" and lost in run["gpu"]["problem"]
+
+
+def test_a_hung_nvidia_smi_is_reported_and_not_waited_for(home, nvidia_smi):
+    nvidia_smi.set(hang=True)
+    done = gpualert("run", "--no-notify", "sh", "-c", "sleep 0.3; exit 4", timeout=60)
+    assert done.returncode == 4
+    assert "does not answer" in records(home)[0]["gpu"]["problem"]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "No devices were found",
+        "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.",
+    ],
+)
+def test_without_a_gpu_nothing_is_said_or_asked_again(run_job, nvidia_smi, mail_server, error):
+    nvidia_smi.set(error=error)
+    assert run_job()["gpu"] is None
+    assert nvidia_smi.samples == 1 and "nvidia" not in mail_server.only().text_plain[0].lower()
+
+
+def test_a_job_that_may_use_no_gpu_asks_nothing(nvidia_smi):
+    gpualert("run", "--no-notify", "sleep", "0.5", env={"CUDA_VISIBLE_DEVICES": ""})
+    assert nvidia_smi.samples == 0
+
+
+def test_gpus_held_at_zero_raise_a_warning(run_job, nvidia_smi, mail_server):
+    def hold():
+        app = {"gpu_uuid": "GPU-00ab", "used_memory": 1, "process_name": "python"}
+        nvidia_smi.set({}, apps=[{**app, "pid": await_pid("pid")}])
+        mail_server.wait_for(1)
+
+    run = run_job("pass", hold, GPUALERT_RUN_IDLE_GPU="1s")
+    assert [alert["kind"] for alert in run["alerts"]] == ["idle_gpu"]
+    assert "GPU" in mail_server.messages[0].subject
+
+
+def test_a_cpu_job_beside_an_idle_gpu_does_not(run_job, nvidia_smi):
+    def pass_time():
+        wait_until(lambda: nvidia_smi.samples >= 3)
+
+    assert run_job("pass", pass_time, GPUALERT_RUN_IDLE_GPU="0.3s")["alerts"] == []
