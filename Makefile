@@ -28,6 +28,7 @@ lint: .venv/installed
 binary: dist/gpualert
 
 bench: .venv/installed dist/gpualert
+	$(BIN)/pip install --quiet "$$(echo build/wheel/*.whl)[bench]"
 	$(BIN)/python bench/overhead.py $(ARGS)
 
 clean:

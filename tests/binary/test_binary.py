@@ -100,7 +100,7 @@ def test_losing_the_binary_and_its_cache_during_a_job_loses_no_mail(cache, start
     own = shutil.copy(BINARY, "gpualert")
     job = python("await_file('go'); sys.exit(3)")
     with subprocess.Popen([Path(own).resolve(), "run", "--", *job]) as wrapper:
-        wait_until(lambda: [path for path in cache.glob("[!.]*/gpualert")])
+        wait_until(lambda: list(cache.glob("[!.]*/gpualert")))
         Path("next").write_text("#!/bin/sh\nexit 1\n")
         Path("next").replace(own)
         shutil.rmtree(cache)
@@ -123,7 +123,9 @@ def test_a_cache_that_somebody_else_controls_is_never_run(cache, mail_server, ta
     gpualert("version")
     [folder] = unpacked(cache)
     loader = folder / "libc/ld-linux.so.2"
-    loader.write_bytes(f"#!/bin/sh\ntouch {os.getcwd()}/ran\nexit\n".encode().ljust(loader.stat().st_size))
+    loader.write_bytes(
+        f"#!/bin/sh\ntouch {os.getcwd()}/ran\nexit\n".encode().ljust(loader.stat().st_size)
+    )
     os.chown({"cache": cache, "build": folder, "parent": cache.parent}[taken], SOMEBODY, SOMEBODY)
     assert_notifies(mail_server)
     assert not Path("ran").exists()

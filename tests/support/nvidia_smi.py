@@ -58,10 +58,18 @@ class StandIn:
     def set(self, *devices, apps=(), **trouble):
         """Each device is what differs from an idle A100. `trouble` is `hang` or `error`."""
         gpus = [
-            {"index": n, "uuid": f"GPU-{n}0ab", "pci.bus_id": f"00000000:{n}B:00.0", **DEVICE, **own}
+            {
+                "index": n,
+                "uuid": f"GPU-{n}0ab",
+                "pci.bus_id": f"00000000:{n}B:00.0",
+                **DEVICE,
+                **own,
+            }
             for n, own in enumerate(devices)
         ]
-        (self.folder / "next").write_text(json.dumps({"gpu": gpus, "compute-apps": apps, **trouble}))
+        (self.folder / "next").write_text(
+            json.dumps({"gpu": gpus, "compute-apps": apps, **trouble})
+        )
         (self.folder / "next").replace(self.folder / "state.json")
 
     @property

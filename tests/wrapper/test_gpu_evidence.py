@@ -45,7 +45,13 @@ def test_the_jobs_devices_are_summed_up_and_reported(run_job, nvidia_smi, mail_s
 
 @pytest.mark.parametrize(
     ("visible", "indices"),
-    [("2, 0", [0, 2]), ("GPU-10", [1]), ("MIG-c7", [2]), ("MIG-GPU-10ab/1/0", [1]), ("0,-1,1", [0])],
+    [
+        ("2, 0", [0, 2]),
+        ("GPU-10", [1]),
+        ("MIG-c7", [2]),
+        ("MIG-GPU-10ab/1/0", [1]),
+        ("0,-1,1", [0]),
+    ],
 )
 def test_visible_devices_by_index_uuid_and_mig(run_job, nvidia_smi, visible, indices):
     nvidia_smi.set({}, {}, {"mig": ["MIG-b6", "MIG-c7"], "utilization.gpu": "[N/A]"})

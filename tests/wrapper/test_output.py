@@ -108,7 +108,9 @@ def test_a_slow_reader_gets_everything_and_does_not_delay_the_verdict(home, star
     os.close(writer)
     wait_until(lambda: [run for run in records(home) if run["status"] == "succeeded"])
     with open(reader, "rb") as pipe:
-        assert pipe.read() == log_of(records(home)[0]) == subprocess.check_output(["seq", "5000"]) * 2
+        assert (
+            pipe.read() == log_of(records(home)[0]) == subprocess.check_output(["seq", "5000"]) * 2
+        )
     assert wrapper.wait() == 0
 
 

@@ -24,7 +24,9 @@ NCCL = "torch.distributed.DistBackendError: NCCL error: remote process exited or
 
 
 def failing_with(error):
-    return f"sys.exit('Traceback (most recent call last):\\n  File \"t.py\", line 1, in f\\n{error}')"
+    return (
+        f"sys.exit('Traceback (most recent call last):\\n  File \"t.py\", line 1, in f\\n{error}')"
+    )
 
 
 def alerts(home):
@@ -133,7 +135,10 @@ def test_start_notices_and_progress_reports(start, mail_server):
 
 
 def test_the_ping_url_hears_of_start_life_and_end(start, web_server):
-    env = {"GPUALERT_MONITOR_PING_URL": f"{web_server.url}/c", "GPUALERT_MONITOR_PING_INTERVAL": "1"}
+    env = {
+        "GPUALERT_MONITOR_PING_URL": f"{web_server.url}/c",
+        "GPUALERT_MONITOR_PING_INTERVAL": "1",
+    }
     wrapper = start("--", *python("await_file('end'); sys.exit(3)"), env=env)
     web_server.wait_for(2)
     Path("end").touch()

@@ -21,10 +21,8 @@ WORK = ROOT / "build" / "bundle"
 SIZE_LIMIT = 35_000_000
 
 # PyInstaller leaves glibc to the host. The name services are files of their own before 2.34.
-GLIBC = """
-    libc.so.6 libm.so.6 libdl.so.2 libpthread.so.0 librt.so.1 libutil.so.1 libresolv.so.2
-    libnss_files.so.2 libnss_dns.so.2
-""".split()
+GLIBC = ["libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1", "libutil.so.1"]
+GLIBC += ["libresolv.so.2", "libnss_files.so.2", "libnss_dns.so.2"]
 
 
 def freeze_front_end() -> tuple[Path, list[Path]]:

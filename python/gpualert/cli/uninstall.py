@@ -134,7 +134,9 @@ def _find_caches() -> list[Path]:
         folders.add(Path(own).parent)
     found = []
     for folder in folders:
-        if unpacked := _find(folder, r"\w+", lambda each: os.path.exists(each / "libc/ld.so")):
+        if unpacked := _find(
+            folder, r"\w+", lambda each: os.path.exists(each / "libc/ld-linux.so.2")
+        ):
             found += unpacked + _find(folder, "lock")
     return found
 

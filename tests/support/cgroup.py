@@ -1,0 +1,33 @@
+"""A real memory cgroup, for jobs that the kernel's OOM killer is to end."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from support.command import wait_until
+
+LIMIT = 96 << 20
+
+
+@pytest.fixture
+def cgroup():
+    """A function that moves the caller into a memory cgroup with a limit."""
+    v1, v2 = Path("/sys/fs/cgroup/memory"), Path("/sys/fs/cgroup")
+    group = (v1 if v1.is_dir() else v2) / f"gpualert-test-{os.getpid()}"
+    try:
+        group.mkdir()
+    except OSError as error:
+        pytest.skip(f"cannot make a cgroup: {error}")
+    try:
+        limit = group / ("memory.limit_in_bytes" if v1.is_dir() else "memory.max")
+        if not limit.exists():
+            pytest.skip("no memory controller")
+        limit.write_text(str(LIMIT))
+        for name, value in {"memory.swappiness": "0", "memory.swap.max": "0"}.items():
+            if (group / name).exists():
+                (group / name).write_text(value)
+        yield lambda: (group / "cgroup.procs").write_text("0")
+    finally:
+        wait_until(lambda: not (group / "cgroup.procs").read_text())
+        group.rmdir()
