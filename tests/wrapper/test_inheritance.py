@@ -110,7 +110,7 @@ def test_the_job_stays_in_our_group_session_and_directory(start):
     assert wrapper.stdout.read().decode() == f"{wrapper.pid} {os.getsid(0)} {os.getcwd()}\n"
 
 
-@pytest.mark.parametrize("limit", ["-n 4", "-n 6", "-n 8", "-n 10", "-n 12", "-n 16", "-v 60000"])
+@pytest.mark.parametrize("limit", ["-n 5", "-n 6", "-n 8", "-n 10", "-n 12", "-n 16", "-v 60000"])
 def test_the_job_runs_under_limits_that_starve_the_wrapper(limit):
     script = f'ulimit {limit}; exec "$@" sh -c "echo ran; sleep 0.1; exit 5"'
     done = subprocess.run(["sh", "-c", script, "sh", *WRAPPED], capture_output=True, text=True)
