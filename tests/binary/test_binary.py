@@ -61,7 +61,7 @@ def test_in_an_empty_chroot_it_explains_a_log_and_mails_over_tls(start_mail_serv
         return subprocess.run(command, env=env, capture_output=True, text=True)
 
     assert json.loads(inside("explain", "--json", "/job.log").stdout)["cause"] == "oom_killer"
-    assert inside("run", "--", "/gpualert", "explain", "/job.log").returncode == 0
+    assert inside("run", "--", "/gpualert", "version").returncode == 0
     assert "COMPLETED" in server.only().subject
 
     (root / "etc").mkdir()
