@@ -28,9 +28,7 @@ def test_a_full_output_folder_is_measured(home, mount, mail_server):
     [run] = records(home)
     assert run["verdict"]["cause"] == "disk_full"
     assert run["host_evidence"]["space"][0] == {"path": str(small), "free": 0, "total": 64 << 10}
-    assert (
-        "64 KiB" in mail_server.only().text_plain[0] or "66 kB" in mail_server.only().text_plain[0]
-    )
+    assert "0 B of 65.5 kB" in mail_server.only().text_plain[0]
 
 
 @needs_linux
