@@ -4,9 +4,9 @@ mod advice;
 mod root;
 mod status;
 
-use crate::read::{Incident, Measure, Reader, Streak, Weight, is_warning, time_in};
+use crate::read::{Incident, Measure, Reader, Streak, Weight, is_warning, leading_digits, time_in};
 use crate::{Echo, Ending, Outside, Verdict};
-use root::{find_root, is_first_hand, was_survived};
+use root::{find_root, is_first_hand, is_routine, was_survived};
 
 const ECHOES_KEPT: usize = 8;
 /// How near the end of the log a hint must be: if the job is known to have failed, and if not.
@@ -41,6 +41,7 @@ pub(crate) fn judge(mut reader: Reader, ending: &Ending) -> Finding {
         exit_code,
     };
     let root = case.choose_incident();
+    let root = case.explain_abort(root).or(root);
     match (case.choose_streak(root), root) {
         (Some(streak), _) => case.report_streak(streak),
         (None, Some(root)) => case.report_incident(root),
@@ -141,6 +142,21 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// Native code aborts after it has said why, in words that would otherwise be only a hint.
+    fn explain_abort(&self, root: Option<&Incident>) -> Option<&'a Incident> {
+        let until = match root {
+            Some(root) if root.weight == Weight::Echo && root.cause == "segfault" => root.last,
+            None if self.exit_code == Some(status::ABORTED) => self.reader.clock,
+            _ => return None,
+        };
+        self.standing().find(|hint| {
+            let reach = if is_routine(hint) { LAST_LINES } else { HINT_LINES };
+            hint.weight == Weight::Hint
+                && hint.order <= until.tick
+                && until.plain <= hint.last.plain + reach
+        })
+    }
+
     fn is_logged_as_warning(&self, incident: &Incident) -> bool {
         incident
             .context
@@ -159,6 +175,11 @@ impl<'a> Case<'a> {
             .any(|incident| incident.weight == Weight::Summary)
     }
 
+    fn has_launcher(&self) -> bool {
+        self.standing()
+            .any(|incident| incident.weight == Weight::Summary && incident.rule.is_some() && incident.exception.is_none())
+    }
+
     /// The last hint within `lines` of the end, or else a warning that the log ends on.
     fn choose_hint(&self, lines: u64) -> Option<&'a Incident> {
         let near = |weight, lines| {
@@ -173,7 +194,9 @@ impl<'a> Case<'a> {
         };
         let last = near(Weight::Hint, lines)
             .next_back()
-            .or_else(|| near(Weight::Warning, LAST_LINES).rfind(specific))?;
+            .or_else(|| near(Weight::Warning, LAST_LINES).rfind(specific))
+            // An allocator that gives up prints pages of statistics.
+            .or_else(|| near(Weight::Warning, lines).rfind(|warning| !is_routine(warning) && specific(warning)))?;
         near(last.weight, lines)
             .find(|hint| hint.cause == last.cause)
             .or(Some(last))
@@ -345,7 +368,8 @@ impl<'a> Case<'a> {
         };
         let rank = globally(root)
             .or(repeat)
-            .or_else(|| (!whole_job).then(blamed)?);
+            .or_else(|| (!whole_job).then(blamed)?)
+            .or_else(|| self.has_launcher().then(|| implied_rank(root))?);
         let listed = workers
             .iter()
             .find(|worker| Some(worker.rank) == rank)
@@ -382,5 +406,15 @@ impl<'a> Case<'a> {
             count,
         };
         echoes.into_iter().take(ECHOES_KEPT).map(to_echo).collect()
+    }
+}
+
+/// Under a launcher that labels nothing: rank 0 opens the rendezvous port, and rank N uses GPU N.
+fn implied_rank(root: &Incident) -> Option<u32> {
+    let text = &root.evidence.text;
+    match &*root.cause {
+        "rendezvous" => text.contains("already in use").then_some(0),
+        "cuda_oom" => leading_digits(text.split_once("GPU ")?.1).parse().ok(),
+        _ => None,
     }
 }

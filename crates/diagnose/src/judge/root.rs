@@ -16,8 +16,8 @@ fn is_knock_on(incident: &Incident) -> bool {
 }
 
 /// Causes that programs routinely catch, print and live with.
-fn is_survivable(incident: &Incident) -> bool {
-    let routine = matches!(
+pub(super) fn is_routine(incident: &Incident) -> bool {
+    matches!(
         &*incident.cause,
         "missing_module"
             | "network"
@@ -27,8 +27,11 @@ fn is_survivable(incident: &Incident) -> bool {
             | "corrupt_file"
             | "cuda_setup"
             | "compile_error"
-    );
-    !incident.uncaught && (routine || incident.weight == Weight::Generic)
+    )
+}
+
+fn is_survivable(incident: &Incident) -> bool {
+    !incident.uncaught && (is_routine(incident) || incident.weight == Weight::Generic)
 }
 
 /// Whether the job went on working between an incident and the time `then`.
@@ -94,7 +97,14 @@ fn displaces(later: &Incident, root: &Incident) -> bool {
     {
         return true;
     }
+    if gives_way(root, later) {
+        return true;
+    }
     match (root.weight, later.weight) {
+        // A rank that only lost its peer, and the launcher's word on how that peer died.
+        (Weight::Echo, Weight::Echo) => {
+            root.cause == "nccl" && later.cause != "nccl" && root.exception.is_some() && other_rank
+        }
         (Weight::Echo, _) if root.cause == "cancelled" => {
             later.weight == Weight::Fatal && (!is_knock_on(later) || later.cause == "cancelled")
         }
@@ -130,6 +140,21 @@ fn displaces(later: &Incident, root: &Incident) -> bool {
     }
 }
 
+/// A library's or a set-up script's complaint, after which the user's program ran and died.
+fn gives_way(root: &Incident, later: &Incident) -> bool {
+    let complaint = match root.traced {
+        true => root.cause == "missing_module" && later.last.plain > root.last.plain,
+        false => root.weight == Weight::Generic || root.cause == "missing_module",
+    };
+    complaint
+        && is_survivable(root)
+        && root.frame.is_none()
+        && root.rank.is_none()
+        && later.traced
+        && later.uncaught
+        && later.weight >= Weight::Generic
+}
+
 /// A whole traceback that stops short of the top of the program, or a message without one.
 fn was_printed_only(incident: &Incident) -> bool {
     incident.cause != "compile_error" && incident.rank.is_none()
@@ -155,6 +180,9 @@ fn scheduler_displaces(later: &Incident, root: &Incident) -> bool {
                 || (is_knock_on(root) && !(root.uncaught && root.cause == "file_not_found"))
         }
         // The job outlived it until the scheduler stepped in.
-        _ => is_survivable(root) && later.last.plain >= root.last.plain + SURVIVAL_LINES / 10,
+        _ => {
+            let long_after = later.last.plain >= root.last.plain + SURVIVAL_LINES / 10;
+            is_survivable(root) && (long_after || (root.frame.is_none() && root.rank.is_none()))
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::{Rules, Verdict};
 
+pub(super) const ABORTED: i32 = 128 + 6;
 pub(super) const KILLED: i32 = 128 + 9;
 
 /// Linux's numbers, since that is where the logs come from.

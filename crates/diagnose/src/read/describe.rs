@@ -42,6 +42,13 @@ pub(crate) fn is_warning(lead_in: &str) -> bool {
     lead_in.contains(['W', 'w', 'I', 'D']) && LEVEL.is_match(lead_in.as_bytes())
 }
 
+/// Whether native code wrote the line as it died, which makes it as good as an exception.
+pub(crate) fn is_last_word(line: &str) -> bool {
+    ["what():", "Check failed: ", "terminated with exception", "terminating due to uncaught", "panicked at"]
+        .iter()
+        .any(|words| line.contains(words))
+}
+
 /// The text of `line` before the byte `end`, which a match may have put inside a character.
 pub(crate) fn lead_in(line: &str, end: usize) -> &str {
     (0..=end)
@@ -76,6 +83,7 @@ pub(crate) fn describe(
         context: seen.before.context(),
         exception: None,
         frame: None,
+        traced: false,
         uncaught: false,
         rank: parts.rank,
         host: parts
@@ -89,7 +97,12 @@ pub(crate) fn describe(
     incident.context.push(context_line(seen));
     let culprit = incident.rule.filter(|&rule| rules.names_culprit(rule));
     if let Some(groups) = culprit.and_then(|rule| rules.captures(rule, parts.line)) {
-        let group = |name| str::from_utf8(groups.name(name)?.as_bytes()).ok();
+        // A name can be used once in a pattern, so further alternatives number theirs.
+        let group = |name: &str| {
+            let mut names = ["", "_2", "_3", "_4"].iter();
+            let found = names.find_map(|suffix| groups.name(&format!("{name}{suffix}")))?;
+            str::from_utf8(found.as_bytes()).ok()
+        };
         incident.rank = group("rank")
             .and_then(|rank| rank.parse().ok())
             .or(incident.rank);

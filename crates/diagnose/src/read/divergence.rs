@@ -58,6 +58,7 @@ impl Streak {
             Measure::Remark => self.is_certain(),
             Measure::Validation => self.steps >= 3,
             _ if self.gradient => self.steps >= 3 && (!self.excused || self.is_certain()),
+            Measure::Loss if self.is_fresh() && !self.excused && self.last_step.is_some() => true,
             _ => self.steps >= 2,
         }
     }
@@ -166,7 +167,8 @@ fn begin(seen: &Sighting, measure: Measure, needed: u32) -> Streak {
 
 fn extend(streak: &mut Streak, reading: &Reading, seen: &Sighting, excused: bool) {
     let same_step = match reading.step {
-        Some(_) => reading.step == streak.last_step,
+        // Keras ends each epoch on the same count, with the next epoch's number in between.
+        Some(_) => reading.step == streak.last_step && streak.steps_since <= 1,
         None => {
             streak.rank.is_some() && seen.parts.rank.is_some() && seen.parts.rank != streak.rank
         }

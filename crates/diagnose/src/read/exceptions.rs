@@ -114,9 +114,8 @@ impl Reader {
                     .is_some_and(|root| root.weight == Weight::Warning);
                 let announced = self.handled_at.is_some_and(|line| line + 1 >= seen.number)
                     && !seen.parts.torch_label;
-                let handled =
-                    std::mem::take(&mut stream.ignoring) || chained_to_handled || announced;
-                let unfinished = (!handled).then(|| {
+                let handled = std::mem::take(&mut stream.ignoring) || chained_to_handled;
+                let unfinished = (!handled && !announced).then(|| {
                     describe(
                         &self.rules,
                         seen,
@@ -130,6 +129,7 @@ impl Reader {
                 // Processes without labels share a stream, and may start their tracebacks at once.
                 stream.open = Some(Traceback {
                     handled,
+                    announced,
                     drawn,
                     unfinished,
                     ..Traceback::default()
@@ -155,7 +155,9 @@ impl Reader {
         let Some(mut weight) = weigh(role, true, &parts.line[..exception.at]) else {
             return;
         };
+        // A library's "retrying" may well be the last line before the program's own crash.
         if traceback.handled
+            || (traceback.announced && !traceback.uncaught)
             || (traceback.frames.is_empty() && self.rules.says_handled(&self.candidates, &subject))
         {
             weight = Weight::Warning;
@@ -170,7 +172,9 @@ impl Reader {
         );
         incident.exception = Some(shorten(exception.class, 200));
         incident.frame = traceback.users_frame;
-        incident.uncaught = (traceback.uncaught || parts.torch_label) && weight != Weight::Warning;
+        incident.traced = !traceback.frames.is_empty();
+        incident.uncaught = (parts.torch_label || (traceback.uncaught && !traceback.announced))
+            && weight != Weight::Warning;
         incident.rank = incident.rank.or(self.table.current_rank());
         match (stream.raised.take(), link) {
             (Some(earlier), Some(link)) => {
@@ -231,8 +235,8 @@ impl Reader {
         };
         let rule = self.rules.rule(found.rule);
         // A crash or a shell's complaint after the exception is a new event, not its explanation.
-        let explains = weigh(rule.role, belongs, lead_in(line, found.range.start))
-            == Some(Weight::Fatal)
+        let weight = weigh(rule.role, belongs, lead_in(line, found.range.start));
+        let explains = weight == Some(Weight::Fatal)
             && (belongs
                 || !matches!(
                     &*rule.cause,
@@ -262,6 +266,7 @@ impl Reader {
             exception: raised.exception.take(),
             frame: raised.frame.take(),
             rank: raised.rank.or(precise.rank),
+            traced: raised.traced,
             uncaught: raised.uncaught,
             order: raised.order,
             ..precise

@@ -44,6 +44,8 @@ pub(crate) struct Incident {
     pub context: Vec<Line>,
     pub exception: Option<String>,
     pub frame: Option<Frame>,
+    /// It came with a traceback.
+    pub traced: bool,
     /// Its traceback reaches the top of the program, so it ended a process.
     pub uncaught: bool,
     pub rank: Option<u32>,
@@ -119,6 +121,7 @@ impl Incidents {
                 std::mem::swap(first, &mut other);
             }
             first.count += other.count;
+            first.traced |= other.traced;
             first.uncaught |= other.uncaught;
             first.rank = first.rank.or(other.rank);
             first.frame = first.frame.take().or(other.frame);

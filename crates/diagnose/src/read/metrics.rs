@@ -22,6 +22,8 @@ pub(crate) struct Reading {
     pub step: Option<u64>,
     /// The counters are those of a download or a model being loaded.
     pub loading: bool,
+    /// It has a word such as "error" or "failed".
+    pub complains: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -38,6 +40,8 @@ struct Parser<'a> {
     counting: bool,
     previous: [&'a str; 2],
     zero_loss: bool,
+    /// Hugging Face's last line, whose mean includes the steps before a divergence.
+    summing_up: bool,
     unnamed_nans: usize,
     unnamed_numbers: usize,
 }
@@ -93,6 +97,10 @@ impl<'a> Parser<'a> {
             },
             "step" | "steps" | "iter" | "iteration" | "epoch" | "batch" | "global_step"
             | "episode" | "update" => self.counting = true,
+            // Darknet puts the value first: `12: -nan, -nan avg loss, 0.001 rate`.
+            "loss" if self.previous[0] == "avg" && after.starts_with(',') => {
+                self.record(Name::Loss(Measure::Loss), self.unnamed_nans == 0);
+            }
             "is" | "was" | "became" | "value" | "tensor" | "array" | "np" | "float32"
             | "float64" | "at" | "after" => return,
             "avg" | "mean" | "total" | "train" if self.name.is_some() => {}
@@ -102,6 +110,8 @@ impl<'a> Parser<'a> {
                     word,
                     "loading" | "downloading" | "fetching" | "shards" | "map" | "frame"
                 );
+                self.reading.complains |= matches!(word, "error" | "failed" | "fatal" | "exception");
+                self.summing_up |= word == "train_runtime";
                 self.name = name_of(word, self.previous);
             }
         }
@@ -143,7 +153,9 @@ impl<'a> Parser<'a> {
 
     fn finish(mut self, line: &str) -> Reading {
         let reading = &mut self.reading;
-        if self.zero_loss && reading.gradient_finite == Some(false) {
+        if self.summing_up {
+            reading.loss.take_if(|(_, finite)| *finite);
+        } else if self.zero_loss && reading.gradient_finite == Some(false) {
             reading.loss = Some((Measure::Loss, false));
         } else if reading.loss.is_none()
             && reading.step.is_some()
@@ -165,6 +177,14 @@ fn is_remark(line: &str) -> bool {
         || has(&["loss"]) && has(&["detected", "encountered"]) && !has(&["no nan"])
 }
 
+fn names_loss(word: &str) -> bool {
+    let last = word.rsplit(['_', '/']).next().unwrap_or(word);
+    (word.len() >= 4 && word.contains("loss"))
+        || matches!(last, "cost" | "xent" | "nll" | "ppl" | "perplexity" | "mse" | "elbo" | "objective")
+        // BasicSR's `l_pix`, and the `G_GAN` and `D_real` of GANs
+        || matches!(word.as_bytes(), [b'l' | b'g' | b'd', b'_', ..])
+}
+
 fn name_of(word: &str, previous: [&str; 2]) -> Option<Name> {
     let pieces = || word.split(['_', '/', '-']);
     let gradient = match word {
@@ -176,7 +196,7 @@ fn name_of(word: &str, previous: [&str; 2]) -> Option<Name> {
                 && (word.contains("grad") || word == "total_norm")
         }
     };
-    if !gradient && !(word.len() >= 4 && word.contains("loss")) {
+    if !gradient && !names_loss(word) {
         return None;
     }
     let words = || pieces().chain(previous);

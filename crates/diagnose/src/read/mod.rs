@@ -16,12 +16,13 @@ pub(crate) use describe::is_warning;
 pub(crate) use divergence::{Divergence, Streak};
 pub(crate) use incident::{Clock, Incident, SURVIVAL_STEPS, Weight, shape_of, time_in};
 pub(crate) use metrics::Measure;
+pub(crate) use prefix::leading_digits;
 pub(crate) use torchrun::Table;
 
 use crate::Rules;
-use crate::rules::Subject;
+use crate::rules::{Match, Role, Subject};
 use crate::scan::{Recent, Sink};
-use describe::{context_line, describe, lead_in, weigh};
+use describe::{context_line, describe, is_last_word, lead_in, weigh};
 use divergence::Sighting;
 use incident::Incidents;
 use metrics::Reading;
@@ -88,12 +89,13 @@ impl Reader {
     }
 
     /// A line that is no part of a traceback.
-    fn read_message(&mut self, seen: &Sighting) {
+    fn read_message(&mut self, seen: &Sighting, has_keyword: bool) {
         let parts = seen.parts;
+        let dying = has_keyword && is_last_word(parts.line);
         let subject = Subject {
             line: parts.line,
             start: parts.start,
-            frames: None,
+            frames: dying.then_some(""),
         };
         let handled = self.rules.says_handled(&self.candidates, &subject);
         if handled {
@@ -105,7 +107,7 @@ impl Reader {
             .and_then(|found| {
                 let weight = weigh(
                     self.rules.rule(found.rule).role,
-                    false,
+                    dying,
                     lead_in(parts.line, found.range.start),
                 )?;
                 let excused = handled && matches!(weight, Weight::Fatal | Weight::Hint);
@@ -116,6 +118,10 @@ impl Reader {
         self.lowercase.make_ascii_lowercase();
         let reading = Reading::of(&self.lowercase);
         self.divergence.read(&reading, seen);
+        let matched = matched.or_else(|| {
+            let complains = has_keyword && reading.complains && !reading.shows_progress();
+            Some((complains.then(|| self.guess(subject))??, Weight::Warning))
+        });
         match matched {
             Some((found, weight)) => {
                 let mut incident = describe(
@@ -132,6 +138,16 @@ impl Reader {
             }
             None => self.count_progress(&reading),
         }
+    }
+
+    /// Reads an error message that is no exception as if it were one.
+    fn guess(&self, subject: Subject) -> Option<Match> {
+        let raised = Subject {
+            frames: Some(""),
+            ..subject
+        };
+        (self.rules.classify(&self.candidates, &raised))
+            .filter(|found| self.rules.rule(found.rule).role == Role::Exception)
     }
 
     fn count_progress(&mut self, reading: &Reading) {
@@ -204,7 +220,7 @@ impl Sink for Reader {
         };
         self.extend_context(&seen);
         if !self.table.read(parts.message()) && !self.read_python(&seen, has_keyword) {
-            self.read_message(&seen);
+            self.read_message(&seen, has_keyword);
         }
         self.close_forgotten_streams();
     }

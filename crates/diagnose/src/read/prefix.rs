@@ -56,6 +56,8 @@ impl<'a> Parts<'a> {
         let (length, noise) = match rest.as_bytes().first()? {
             b'[' => self.take_group(rest, ']')?,
             b'(' => self.take_group(rest, ')')?,
+            // Pasted from a Markdown quotation or code span
+            b'>' | b'`' if first => (rest.len() - rest.trim_start_matches(['>', '`']).len(), true),
             b'<' if rest.starts_with("<stderr>:") || rest.starts_with("<stdout>:") => (9, true),
             _ => self
                 .take_word(rest, first)
@@ -85,14 +87,17 @@ impl<'a> Parts<'a> {
                 .map(|(_, ip)| ip.trim_end_matches(close))
                 .or(self.host);
         }
-        if let Some(rank) = rank_in(group) {
+        // Horovod's `[3]<stderr>:`
+        let tagged = rest[group.len()..].starts_with("<std");
+        let tag = || group[1..group.len() - 1].parse().ok().filter(|_| tagged);
+        if let Some(rank) = rank_in(group).or_else(tag) {
             let torch_label = group.starts_with("[rank") && length > group.len();
             if !self.torch_label {
                 self.rank = Some(rank);
                 self.torch_label = torch_label;
             }
             // A logger's own `[rank 3]` is on the first line of a record only, so it is no stream.
-            if length > group.len() || group.starts_with("[1,") {
+            if length > group.len() || tagged {
                 self.label(group);
             }
         }
@@ -115,6 +120,9 @@ impl<'a> Parts<'a> {
             self.rank = Some(task);
             self.label(word);
             return Some((word.len(), true));
+        }
+        if let Some((year, _)) = word.split_once('[').filter(|(year, _)| is_stamp(year)) {
+            return Some((year.len(), true));
         }
         let after = &rest[word.len()..];
         if let Some(host) = label.filter(|label| self.stream == 0 && is_host(label)) {
@@ -201,6 +209,8 @@ mod tests {
             (" 12: ", Some(12), None),
             ("0: [rank5]: ", Some(5), None),
             ("[1,3]<stderr>:", Some(3), None),
+            ("Fri Sep 25 16:52:53 2020[6]<stderr>:", Some(6), None),
+            ("> ", None, None),
             ("gpu-07: [rank2]: ", Some(2), Some("gpu-07")),
             (
                 "(Worker pid=41, ip=10.1.2.3) ERROR 02-21 08:03:30 base.py:581] ",

@@ -35,6 +35,7 @@ impl FrameText<'_> {
     /// Whether a traceback that starts here went all the way up: a caught one starts at its `try`.
     pub fn is_outermost(&self) -> bool {
         matches!(self.function, "<module>" | "_run_module_as_main" | "")
+            || (self.function == "_bootstrap" && self.file.ends_with("process.py"))
     }
 }
 
@@ -197,11 +198,10 @@ pub(crate) enum Marker {
 }
 
 pub(crate) fn parse_marker(message: &str) -> Option<Marker> {
-    const IGNORED: [&str; 4] = [
+    const IGNORED: [&str; 3] = [
         "Exception ignored ",
         "Error in atexit._run_exitfuncs",
         "--- Logging error ---",
-        "Error in sys.excepthook",
     ];
     if message.contains("Traceback (most recent call last)") {
         Some(if message.contains("Original Traceback") {
@@ -209,6 +209,9 @@ pub(crate) fn parse_marker(message: &str) -> Option<Marker> {
         } else {
             Marker::Header
         })
+    } else if message.starts_with("Original exception was") {
+        // sys.excepthook failed while it printed this one.
+        Some(Marker::Link(Link::Original))
     } else if message.contains("above exception") {
         Some(Marker::Link(if message.contains("direct cause") {
             Link::Caused

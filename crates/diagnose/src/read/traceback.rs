@@ -14,8 +14,10 @@ pub(crate) struct Traceback {
     pub frames: String,
     pub users_frame: Option<Frame>,
     pub uncaught: bool,
-    /// Announced as ignored, or next to words such as "retrying".
+    /// Announced as ignored, or chained to one that was handled.
     pub handled: bool,
+    /// It follows words such as "retrying".
+    pub announced: bool,
     /// The last line was a frame, so the next one is its code.
     pub expects_source: bool,
     /// rich wraps the exception's message at the terminal's width.

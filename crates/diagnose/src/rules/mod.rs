@@ -43,7 +43,8 @@ pub(crate) struct Rule {
 include!(concat!(env!("OUT_DIR"), "/builtin.rs"));
 
 /// Words that make a line worth reading although no rule may match it.
-const STRUCTURE: [&str; 9] = [
+const STRUCTURE: [&str; 10] = [
+    "check failed",
     "traceback",
     "file \"",
     "error",
@@ -63,11 +64,24 @@ pub struct Rules {
 }
 
 struct Matchers {
+    /// The rules for any line, whose keywords decide which lines are read.
+    of_lines: Index,
+    /// The rules for exceptions only. Their everyday words cost a healthy log nothing.
+    of_exceptions: OnceLock<Index>,
+    /// For each rule, its `pattern` and its `within`.
+    compiled: Vec<[OnceLock<Option<Regex>>; 2]>,
+}
+
+struct Index {
     keywords: Keywords,
     /// The rules that have no keywords.
     always: Vec<usize>,
-    /// For each rule, its `pattern` and its `within`.
-    compiled: Vec<[OnceLock<Option<Regex>>; 2]>,
+}
+
+impl Rule {
+    fn needs_exception(&self) -> bool {
+        matches!(self.role, Role::Exception | Role::Generic)
+    }
 }
 
 /// A line as the rules see it.
@@ -103,9 +117,9 @@ impl Rules {
 
     /// The position of a keyword in the first line of `text` that has one.
     pub(crate) fn find_keyword(&self, text: &[u8]) -> Option<usize> {
-        let matchers = self.matchers();
-        if matchers.always.is_empty() {
-            matchers.keywords.find(text)
+        let index = &self.matchers().of_lines;
+        if index.always.is_empty() {
+            index.keywords.find(text)
         } else {
             Some(0)
         }
@@ -113,11 +127,9 @@ impl Rules {
 
     /// Lists, in order, the rules that may match `line`. Returns whether it has any keyword.
     pub(crate) fn list_candidates(&self, line: &[u8], candidates: &mut Vec<usize>) -> bool {
-        let matchers = self.matchers();
-        candidates.clone_from(&matchers.always);
-        matchers
-            .keywords
-            .for_each(line, |rule| candidates.push(rule));
+        let index = &self.matchers().of_lines;
+        candidates.clone_from(&index.always);
+        index.keywords.for_each(line, |rule| candidates.push(rule));
         let found = !candidates.is_empty();
         candidates.retain(|&rule| rule < self.rules.len());
         candidates.sort_unstable();
@@ -125,12 +137,20 @@ impl Rules {
         found
     }
 
-    /// The first of `candidates` that matches and is not a `handled` rule.
+    /// The first rule that matches, `handled` ones aside, of `candidates` and those for exceptions.
     pub(crate) fn classify(&self, candidates: &[usize], subject: &Subject) -> Option<Match> {
+        let mut candidates = Borrowed(candidates);
+        if subject.frames.is_some() {
+            let index = (self.matchers().of_exceptions).get_or_init(|| self.index(true, &[]));
+            let all = candidates.to_mut();
+            all.extend(&index.always);
+            (index.keywords).for_each(subject.line.as_bytes(), |rule| all.push(rule));
+            all.sort_unstable();
+            all.dedup();
+        }
         candidates.iter().find_map(|&index| {
             let rule = &self.rules[index];
-            let needs_exception = matches!(rule.role, Role::Exception | Role::Generic);
-            if rule.role == Role::Handled || (needs_exception && subject.frames.is_none()) {
+            if rule.role == Role::Handled {
                 return None;
             }
             if let Some(within) = &rule.within {
@@ -161,7 +181,7 @@ impl Rules {
 
     /// Whether a rule's pattern captures the rank or the host that failed.
     pub(crate) fn names_culprit(&self, index: usize) -> bool {
-        ["<rank>", "<host>"]
+        ["<rank", "<host"]
             .iter()
             .any(|group| self.rules[index].pattern.contains(group))
     }
@@ -182,26 +202,33 @@ impl Rules {
     }
 
     fn matchers(&self) -> &Matchers {
-        self.matchers.get_or_init(|| {
-            let numbered = || self.rules.iter().enumerate();
-            let of_rules = numbered().flat_map(|(index, rule)| {
-                let keywords = rule.keywords.split(|&byte| byte == b'\n');
-                keywords
-                    .filter(|keyword| !keyword.is_empty())
-                    .map(move |keyword| (keyword, index))
-            });
-            let of_structure = STRUCTURE
-                .iter()
-                .map(|word| (word.as_bytes(), self.rules.len()));
-            Matchers {
-                keywords: Keywords::new(of_rules.chain(of_structure)),
-                always: numbered()
-                    .filter(|(_, rule)| rule.keywords.is_empty())
-                    .map(|(index, _)| index)
-                    .collect(),
-                compiled: numbered().map(|_| Default::default()).collect(),
-            }
+        self.matchers.get_or_init(|| Matchers {
+            of_lines: self.index(false, &STRUCTURE),
+            of_exceptions: OnceLock::new(),
+            compiled: self.rules.iter().map(|_| Default::default()).collect(),
         })
+    }
+
+    /// `words` are found too, under a number that no rule has.
+    fn index(&self, of_exceptions: bool, words: &[&str]) -> Index {
+        let numbered = || {
+            (self.rules.iter().enumerate())
+                .filter(|(_, rule)| rule.needs_exception() == of_exceptions)
+        };
+        let of_rules = numbered().flat_map(|(index, rule)| {
+            let keywords = rule.keywords.split(|&byte| byte == b'\n');
+            keywords
+                .filter(|keyword| !keyword.is_empty())
+                .map(move |keyword| (keyword, index))
+        });
+        let others = words.iter().map(|word| (word.as_bytes(), self.rules.len()));
+        Index {
+            keywords: Keywords::new(of_rules.chain(others)),
+            always: numbered()
+                .filter(|(_, rule)| rule.keywords.is_empty())
+                .map(|(index, _)| index)
+                .collect(),
+        }
     }
 }
 
