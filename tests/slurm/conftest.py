@@ -7,7 +7,7 @@ from support.cluster import Site, running_cluster
 
 @pytest.fixture(scope="session")
 def plain_cluster():
-    with running_cluster(accounting=False) as cluster:
+    with running_cluster() as cluster:
         yield cluster
 
 

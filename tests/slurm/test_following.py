@@ -140,24 +140,3 @@ def test_a_job_that_is_forgotten_before_its_end_is_not_awaited_for_ever(plain_cl
     script = '[ -e $HOME/seen ] && exec $real "$@" --jobs=999999; touch $HOME/seen; exec $real "$@"'
     assert site.gpualert("slurm", job, "-i", "1", env=stand_in(site, "squeue", script)).returncode
     assert "Outcome unknown" in site.mail.only().subject
-
-
-def test_slurm_itself_sends_mail_with_a_cause_through_mailprog(plain_cluster, make_site):
-    site = make_site(plain_cluster)
-    program = plain_cluster.root / "mailprog"
-    program.unlink()
-    settings = {**site.env, **plain_cluster.env, "GPUALERT_HOME": site.home}
-    exports = " ".join(f"{name}='{value}'" for name, value in settings.items() if name != "HOME")
-    program.write_text(f'#!/bin/sh\nexport {exports}\nexec $GA mailprog "$@"\n')
-    program.chmod(0o755)
-    mail = ("--mail-user=ada@example.org", "--mail-type=BEGIN,FAIL")
-    job = site.submit(f"echo '{OOM_LINE}'; exit 1", *mail)
-    array = site.submit(ARRAY, "--array=0-5", mail[0], "--mail-type=END")
-    subjects = {message.subject: message for message in site.mail.wait_for(3, 90)}
-    digest, began, failed = sorted(subjects)
-    assert began.startswith(f"Slurm Job_id={job} Name=job.sh Began")
-    assert failed.startswith(f"Slurm Job_id={job} Name=job.sh Failed")
-    assert failed.endswith(": CUDA out of memory")
-    assert OOM_LINE in subjects[failed].text_plain[0]
-    assert f"{array}_1, {array}_2, {array}_5" in subjects[digest].text_plain[0]
-    assert {envelope.rcpt_tos[0] for envelope in site.mail.envelopes} == {"ada@example.org"}

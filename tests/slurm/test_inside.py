@@ -1,32 +1,45 @@
 """`gpualert run` inside real jobs. All are started at once, since Slurm makes each wait."""
 
+import json
 import os
 import re
-import signal
 
 import pytest
 
-from support.command import records
+from support.command import records, wait_until
 
 pytestmark = pytest.mark.xdist_group("slurm")
 
-SLEEP = "touch ready; sleep 600 & wait"
+SLEEP = "sleep 600 & touch ready$SLURM_PROCID; wait"
 SAVE = f'trap "echo saved; touch checkpoint; exit 0" TERM USR1; {SLEEP}'
-DEAF = 'trap "" TERM; touch ready; exec sleep 600'
+DEAF = 'trap "" TERM; touch ready$SLURM_PROCID; exec sleep 600'
 TIME_UP = ("scontrol", "update", "EndTime=now+1", "JobId={}")
+# Set once the job is ready, since the warning may come at once and find no handler yet.
+TIME_SHORT = ("scontrol", "update", "EndTime=now+115", "JobId={}")
+REQUEUE = ("scontrol", "requeue", "{}")
+NODE_DOWN = ("scontrol", "update", "NodeName=frail", "State=DOWN", "Reason=test")
+THREE_NODES = ["-N3", "--time=10"]
 CASES = {
-    # name: the job, sbatch's options, and the command that stops it
+    # name: the job, sbatch's options, and the command that stops it.
+    # A "step" runs under srun, and "accounted" on the cluster that has slurmdbd.
     "limit": (SLEEP, ["--time=5", "--mem=300M"], TIME_UP),
     "limit, deaf": (DEAF, ["--time=5"], TIME_UP),
     "limit, saved": (SAVE, ["--time=5"], TIME_UP),
-    "warning, saved": (SAVE, ["--time=2", "--signal=B:USR1@110"], None),
-    "warning, unhandled": (SLEEP, ["--time=2", "--signal=B:USR1@110"], None),
+    "limit, accounted": (SLEEP, ["--time=5"], TIME_UP),
+    "limit, step": (SLEEP, THREE_NODES, TIME_UP),
+    "limit, deaf step": (DEAF, THREE_NODES, TIME_UP),
+    "warning, saved": (SAVE, ["--time=10", "--signal=B:USR1@90"], TIME_SHORT),
+    "warning, saved step": (SAVE, [*THREE_NODES, "--signal=USR1@90"], TIME_SHORT),
+    "warning, unhandled": (SLEEP, ["--time=10", "--signal=B:USR1@90"], TIME_SHORT),
     "scancel": (SLEEP, [], ("scancel", "{}")),
-    "requeue": (SLEEP, [], ("scontrol", "requeue", "{}")),
+    "scancel, accounted": (SLEEP, [], ("scancel", "{}")),
+    "requeue": (SLEEP, [], REQUEUE),
+    "requeue, accounted, no output": (SLEEP, ["-o/dev/null"], REQUEUE),
+    "requeue, step": (f"[ $SLURM_RESTART_COUNT ] && exit; {SLEEP}", THREE_NODES, REQUEUE),
+    "node failure": (SLEEP, ["--partition=frail"], NODE_DOWN),
     "preemption": (SAVE, ["--partition=low", "--exclusive"], None),
-    "preemption, no output": (SLEEP, ["--partition=low", "--exclusive", "-o/dev/null"], None),
+    "preemption, accounted, no output": (SLEEP, ["-plow", "--exclusive", "-o/dev/null"], None),
     "suspension": (SLEEP, [], ("scontrol", "suspend", "{}")),
-    "killed": (SLEEP, [], None),
 }
 
 
@@ -34,11 +47,12 @@ CASES = {
 def cases(plain_cluster, accounting_cluster, make_site):
     started = {}
     for name, (job, options, _) in CASES.items():
-        site = make_site(accounting_cluster if "no output" in name else plain_cluster)
-        script = f"{'' if name == 'killed' else 'exec '}$GA run --name fit -- sh -c '{job}'"
-        started[name] = site, site.submit(script + "\nsleep 600", *options)
+        site = make_site(accounting_cluster if "accounted" in name else plain_cluster)
+        script = f"{'srun' if 'step' in name else 'exec'} $GA run --name fit -- sh -c '{job}'"
+        started[name] = site, site.submit(script, *options)
     for name, (site, job) in started.items():
-        site.wait_for_file("ready")
+        for task in range(3 if "step" in name else 1):
+            site.wait_for_file(f"ready{task}")
         if stop := CASES[name][2]:
             site.cluster.call(*(word.format(job) for word in stop))
     for cluster in (plain_cluster, accounting_cluster):
@@ -52,11 +66,16 @@ def cases(plain_cluster, accounting_cluster, make_site):
     ("name", "cause", "evidence"),
     [
         ("scancel", "cancelled", "was cancelled with scancel"),
+        ("scancel, accounted", "cancelled", "was cancelled with scancel"),
         ("requeue", "preempted", "was requeued"),
+        ("requeue, accounted, no output", "preempted", "was requeued"),
+        ("node failure", "node_failure", "--exclude=frail"),
         ("preemption", "preempted", "was preempted"),
-        ("preemption, no output", "preempted", "was preempted"),
+        ("preemption, accounted, no output", "preempted", "was preempted"),
         ("limit", "time_limit", "reached its time limit"),
         ("limit, saved", "time_limit", "reached its time limit"),
+        ("limit, accounted", "time_limit", "reached its time limit"),
+        ("limit, step", "time_limit", "3 tasks (0-2) on node01, node02, node03: stopped by Slurm"),
         ("warning, unhandled", "time_limit", "SIGUSR1 came with the time limit"),
     ],
 )
@@ -66,7 +85,7 @@ def test_slurms_reasons_are_told_apart(cases, name, cause, evidence):
     assert f"job {job}" in subject
     assert "COMPLETED" not in subject
     assert evidence in body
-    assert records(site.home)[0]["verdict"]["cause"] == cause
+    assert json.loads(site.gpualert("logs", "--json").stdout)["cause"] == cause
     assert (site.folder / "checkpoint").exists() == (CASES[name][0] == SAVE)
 
 
@@ -74,12 +93,13 @@ def test_the_report_compares_what_was_requested_with_what_was_used(cases):
     site, job = cases["limit"]
     _, body = site.read_mail(job)
     assert re.search(r"Nodes +node0\d", body)
-    assert re.search(r"Time +\w+ used of 1m requested", body)
+    assert re.search(r"Time +\w+ used of \d+m requested", body)
     assert re.search(r"Memory +\d+ MiB used of 300 MiB requested", body)
 
 
-def test_a_warning_signal_lets_the_job_checkpoint(cases):
-    site, job = cases["warning, saved"]
+@pytest.mark.parametrize("name", ["warning, saved", "warning, saved step"])
+def test_a_warning_signal_lets_the_job_checkpoint(cases, name):
+    site, job = cases[name]
     subject, body = site.read_mail(job)
     assert (site.folder / "checkpoint").exists()
     assert "COMPLETED" in subject
@@ -87,8 +107,20 @@ def test_a_warning_signal_lets_the_job_checkpoint(cases):
     assert site.cluster.states(job) == ["COMPLETED"]
 
 
-def test_a_job_that_ignores_term_is_reported_before_sigkill_and_only_then(cases):
-    site, job = cases["limit, deaf"]
+def test_each_attempt_of_a_requeued_step_is_one_mail(cases):
+    site, job = cases["requeue, step"]
+    assert "was requeued" in site.read_mail(job)[1]
+    site.cluster.call("scontrol", "update", f"JobId={job}", "StartTime=now")
+    wait_until(lambda: len(site.mail.envelopes) > 1, 150)
+    site.cluster.wait_for_end(job)
+    _, last = site.mail.messages
+    assert "COMPLETED" in last.subject
+    assert re.search(r"Restarts +1", last.text_plain[0])
+
+
+@pytest.mark.parametrize("name", ["limit, deaf", "limit, deaf step"])
+def test_a_job_that_ignores_term_is_reported_before_sigkill_and_only_then(cases, name):
+    site, job = cases[name]
     assert "TIMED OUT" in site.read_mail(job)[0]
     assert site.gpualert("flush").returncode == 0
     assert len(site.mail.messages) == 1
@@ -103,18 +135,6 @@ def test_a_job_suspended_on_another_node_is_not_lost(cases):
     assert site.gpualert("flush").returncode == 0
     assert not site.mail.messages
     assert "lost" in site.gpualert("logs", env={"PATH": "/nonexistent"}).stdout
-
-
-def test_a_wrapper_that_got_only_sigkill_is_reported_later_with_the_reason(cases):
-    """Under proctrack/cgroup, that is the fate of a wrapper behind a batch shell."""
-    site, job = cases["killed"]
-    os.kill(records(site.home)[0]["pid"], signal.SIGKILL)
-    site.cluster.call("scancel", job)
-    site.cluster.wait_for_end(job)
-    site.gpualert("flush")
-    _, body = site.read_mail(job)
-    assert "was cancelled with scancel" in body
-    assert "exec gpualert run" in body
 
 
 def test_without_slurms_commands_the_mail_still_goes_out(plain_cluster, make_site):

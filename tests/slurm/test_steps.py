@@ -1,9 +1,13 @@
 """`srun -n N gpualert run` on three real nodes: one mail, about the task that failed first."""
 
+import json
+import os
 import shutil
+import signal
 
 import pytest
 
+from support.command import records, wait_until
 from support.runs import OOM_LINE
 
 pytestmark = pytest.mark.xdist_group("slurm")
@@ -13,25 +17,35 @@ ECHO = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer
 MEET = "touch up.$SLURM_PROCID; until [ $(ls up.* | wc -l) = 6 ]; do sleep 0.2; done"
 
 
-def fail_on_task_3(error, ending="exit 1"):
+def fail_on_task_3(error, ending="exit 1", others_await="broken"):
     """Task 3, on node02, fails. The others notice, and are quicker to exit."""
     return f"""{MEET}
 if [ $SLURM_PROCID = 3 ]; then echo '{error}' >&2; touch broken; sleep 0.5; {ending}; fi
-until [ -e broken ]; do sleep 0.1; done; echo '{ECHO}' >&2; exit 1"""
+until [ -e {others_await} ]; do sleep 0.1; done; echo '{ECHO}' >&2; exit 1"""
 
 
+SHARING = {
+    "home": "exec",
+    "nothing": "GPUALERT_HOME=$PWD/$SLURMD_NODENAME exec",
+    # The same path is another folder on each node, as on nodes with disks of their own.
+    "tasks_dir": "GPUALERT_SLURM_TASKS_DIR=$PWD/meeting exec unshare --mount sh own_home.sh",
+}
+OWN_HOME = 'mount --bind $SLURMD_NODENAME .gpualert && exec "$@"'
 CASES = {
-    # name: what each task does, whether the nodes share a home, and srun's options
-    "success": (MEET, True, ""),
-    "oom": (fail_on_task_3(OOM_LINE), True, "--kill-on-bad-exit"),
-    "hardware": (fail_on_task_3(ECC), True, ""),
-    "killed": (fail_on_task_3(OOM_LINE, "kill -9 $PPID $$"), True, ""),
-    "cancelled": (f"{MEET}; touch ready; sleep 600", True, ""),
-    "apart, success": (MEET, False, ""),
-    "apart, oom": (fail_on_task_3(OOM_LINE), False, ""),
-    "apart, all fail": (f"{MEET}; echo '{OOM_LINE}'; exit 1", False, ""),
-    "apart, one fails": (f"{MEET}; [ $SLURM_PROCID != 5 ]", False, ""),
-    "apart, cancelled": (f"{MEET}; touch ready; sleep 600", False, ""),
+    # name: what each task does, what the nodes share, and srun's options
+    "success": (MEET, "home", ""),
+    "oom": (fail_on_task_3(OOM_LINE), "home", "--kill-on-bad-exit"),
+    "hardware": (fail_on_task_3(ECC), "home", "--output=task-%t.out"),
+    "killed": (fail_on_task_3(OOM_LINE, "kill -9 $PPID $$"), "home", ""),
+    "cancelled": (f"{MEET}; touch ready; sleep 600", "home", ""),
+    "apart, success": (MEET, "nothing", ""),
+    "apart, oom": (fail_on_task_3(OOM_LINE), "nothing", ""),
+    "apart, all fail": (f"{MEET}; echo '{OOM_LINE}'; exit 1", "nothing", ""),
+    "apart, one fails": (f"{MEET}; [ $SLURM_PROCID != 5 ]", "nothing", ""),
+    "apart, cancelled": (f"{MEET}; touch ready; sleep 600", "nothing", ""),
+    "apart but meeting, success": (f"{MEET}; [ $SLURM_PROCID -lt 4 ] || sleep 1", "tasks_dir", ""),
+    "apart but meeting, oom": (fail_on_task_3(OOM_LINE), "tasks_dir", ""),
+    "sender killed": (fail_on_task_3(OOM_LINE, "exit 1", "go"), "home", ""),
 }
 
 
@@ -43,8 +57,8 @@ def run_step(plain_cluster, make_site):
         (site.folder / "task.sh").write_text(task)
         for node in ("node01", "node02", "node03"):
             shutil.copytree(site.home, site.folder / node)
-        home = "" if shared else "GPUALERT_HOME=$PWD/$SLURMD_NODENAME"
-        script = f"srun {options} sh -c '{home} exec $GA run -- sh task.sh'"
+        (site.folder / "own_home.sh").write_text(OWN_HOME)
+        script = f"srun {options} sh -c '{SHARING[shared]} $GA run -- sh task.sh'"
         layout = ("-N3", "--ntasks-per-node=2", "--exclude=spare", "--comment=my words")
         return site, site.submit(script, *layout)
 
@@ -76,10 +90,50 @@ def test_the_first_to_fail_is_named_and_the_rest_are_echoes(run_step, name):
     assert len(site.mail.messages) == 1
 
 
+def test_sixty_four_tasks_are_one_mail_and_one_row_in_the_history(plain_cluster, make_site):
+    site = make_site(plain_cluster)
+    task = fail_on_task_3(OOM_LINE).replace("= 6 ]", "= 64 ]").replace("sleep 0.", "sleep 1.")
+    (site.folder / "task.sh").write_text(task)
+    job = site.submit("srun -n 64 $GA run -- sh task.sh", "-N3", "-n64")
+    subject, body = site.read_mail(job)
+    assert "CUDA out of memory, rank 3" in subject
+    assert "First to fail: task 3 on node01" in body
+    row = json.loads(site.gpualert("logs", "--json").stdout)
+    assert (row["cause"], row["slurm_task"], row["slurm_tasks"]) == ("cuda_oom", 3, 64)
+    assert len(site.gpualert("logs", "--json", "--tasks", "-n0").stdout.splitlines()) == 64
+    assert "First to fail: task 3 on node01" in site.gpualert("show").stdout
+
+
+def test_another_node_sends_when_the_sender_is_killed(run_step):
+    site, job = run_step("sender killed")
+    wait_until(lambda: list(site.home.glob("tasks/*/claim.*")), 90)
+    sender = next(run for run in records(site.home) if run["slurm"]["task"] == 3)
+    os.kill(sender["pid"], signal.SIGKILL)
+    (site.folder / "go").touch()
+    assert "First to fail: task 3 on node02" in site.read_mail(job)[1]
+    site.gpualert("flush")
+    assert len(site.mail.messages) == 1
+
+
 def test_a_hardware_fault_comes_with_the_command_that_avoids_the_node(run_step):
     site, job = run_step("hardware")
     _, body = site.read_mail(job)
     assert f"sbatch --exclude=spare,node02 {site.folder}/job.sh" in body
+    outputs = [f"task-{task}.out" for task in range(6)]
+    verdict = json.loads(site.gpualert("explain", "--together", "--json", *outputs).stdout)
+    assert (verdict["cause"], verdict["source"]) == ("gpu_hardware", "task-3.out")
+
+
+def test_the_command_to_resubmit_works(accounting_cluster, make_site):
+    site = make_site(accounting_cluster)
+    script = f"[ -e once ] && exit; touch once; exec $GA run -- sh -c 'echo {ECC}; exit 1'"
+    job = site.submit(script, "--time=7")
+    command = next(line for line in site.read_mail(job)[1].splitlines() if " && sbatch " in line)
+    again = site.cluster.call("sh", "-c", command, cwd="/").split()[-1]
+    site.cluster.wait_for_end(again)
+    state, place = site.cluster.call("squeue", "-hj", again, "-tall", "-o%T %N").split()
+    assert state == "COMPLETED"
+    assert place != records(site.home)[0]["slurm"]["node"]
 
 
 def test_a_cancelled_step_blames_no_task(run_step, apart):
@@ -98,6 +152,8 @@ def test_a_cancelled_step_blames_no_task(run_step, apart):
         ("apart, oom", "CUDA out of memory, rank 3"),
         ("apart, all fail", "CUDA out of memory"),
         ("apart, one fails", "FAILED"),
+        ("apart but meeting, success", "COMPLETED"),
+        ("apart but meeting, oom", "FAILED"),
     ],
 )
 def test_without_a_shared_home_there_is_no_flood_and_no_silence(apart, name, expected):

@@ -1,4 +1,4 @@
-"""A real Slurm with three nodes, in a network namespace of its own.
+"""A real Slurm with several nodes, in a network namespace of its own.
 
 Tests that share a cluster carry one `xdist_group` mark, so `--dist loadgroup` starts it once.
 Without that each worker starts its own, which is slower but as safe.
@@ -20,8 +20,9 @@ from support.command import GPUALERT, gpualert, wait_until
 from support.mail import MailServer
 
 CLONE_NEWNET = 0x40000000
-NODES = ("node01", "node02", "node03")
-PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "mungekey", "ip")
+NODES = ("node01", "node02", "node03", "frail", "spare")
+FREEZER = Path("/sys/fs/cgroup/freezer")
+PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "mungekey", "ip", "unshare")
 ACCOUNTING_PROGRAMS = ("slurmdbd", "mariadbd", "mariadb-install-db")
 PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 
@@ -36,7 +37,7 @@ SlurmctldPidFile={root}/slurmctld.pid
 SlurmdPidFile={root}/slurmd-%n.pid
 SlurmctldLogFile={root}/slurmctld.log
 SlurmdLogFile={root}/slurmd-%n.log
-ProctrackType=proctrack/linuxproc
+ProctrackType=proctrack/{tracking}
 JobAcctGatherType=jobacct_gather/linux
 JobAcctGatherFrequency=5
 SelectType=select/cons_tres
@@ -44,14 +45,15 @@ SelectTypeParameters=CR_CPU_Memory
 DefMemPerCPU=500
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=100000
-MailProg={root}/mailprog
+MailProg={gpualert}
 MessageTimeout=5
-KillWait=20
+KillWait=30
 ReturnToService=2
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 {nodes}
 PartitionName=main Nodes=node[01-03] Default=YES State=UP
+PartitionName=frail Nodes=frail State=UP
 PartitionName=low Nodes=spare State=UP PriorityTier=1
 PartitionName=urgent Nodes=spare State=UP PriorityTier=2 PreemptMode=OFF
 """
@@ -91,9 +93,13 @@ def _own_network():
 
 
 class Cluster:
-    """`main` is node01 to node03. `low` and `urgent` share the node `spare`, for preemption."""
+    """`main` is node01 to node03. `low` and `urgent` share the node `spare`, for preemption.
+    `frail` has one node of that name, for a test to take down.
 
-    def __init__(self, accounting):
+    With `cgroups` it tracks processes as most real clusters do, with proctrack/cgroup.
+    """
+
+    def __init__(self, accounting, cgroups):
         # Short, for socket paths, and open to the unprivileged users that own some jobs.
         self.root = Path(tempfile.mkdtemp(prefix="slurm-"))
         self.root.chmod(0o755)
@@ -101,6 +107,7 @@ class Cluster:
         self.env = {"SLURM_CONF": str(self.root / "slurm.conf"), "PATH": PATH}
         self._daemons = {}
         self._network = None
+        self._cgroup = FREEZER / f"gpualert-{self.root.name}" if cgroups else None
 
     @contextmanager
     def inside(self):
@@ -152,14 +159,17 @@ class Cluster:
         if self.accounting:
             self._start_accounting()
         self.start_controller()
-        for node in (*NODES, "spare"):
+        for node in NODES:
             (root / "spool" / node).mkdir(parents=True)
             self._spawn(node, "slurmd", "-D", "-N", node)
-        idle = ["idle"] * 5
+        idle = ["idle"] * (len(NODES) + 1)
         wait_until(lambda: _pause() or self.call("sinfo", "-hNo", "%T").split() == idle, 90)
 
     def start_controller(self):
-        self._spawn("slurmctld", "slurmctld", "-D")
+        """MailProg gets no variable of ours, so the controller has `root/etc` laid over /etc."""
+        overlay = f"mount -t overlay -o lowerdir={self.root}/etc:/etc overlay /etc"
+        script = f"{overlay} && touch {self.root}/overlaid; exec slurmctld -D"
+        self._spawn("slurmctld", "unshare", "--mount", "sh", "-c", script)
         self._wait_for_port(6817)
 
     def stop_controller(self):
@@ -176,18 +186,34 @@ class Cluster:
             self._end(name)
         if self._network is not None:
             os.close(self._network)
+        if self._cgroup:
+            for folder, _, _ in os.walk(self._cgroup, topdown=False):
+                wait_until(lambda folder=folder: not Path(folder, "tasks").read_text())
+                os.rmdir(folder)
         shutil.rmtree(self.root, ignore_errors=True)
 
     def _write_settings(self):
         host = socket.gethostname().split(".")[0]
         nodes = "\n".join(
-            NODE.format(name=name, host=host, port=port)
-            for port, name in enumerate((*NODES, "spare"), 7001)
+            NODE.format(name=name, host=host, port=port) for port, name in enumerate(NODES, 7001)
         )
         text = SLURM_CONF + (ACCOUNTING_CONF if self.accounting else "")
-        (self.root / "slurm.conf").write_text(text.format(root=self.root, host=host, nodes=nodes))
+        tracking = "cgroup" if self._cgroup else "linuxproc"
+        (self.root / "slurm.conf").write_text(
+            text.format(
+                root=self.root, host=host, nodes=nodes, tracking=tracking, gpualert=GPUALERT
+            )
+        )
         (self.root / "state").mkdir()
-        (self.root / "mailprog").symlink_to(shutil.which("true"))
+        (self.root / "etc" / "slurm").mkdir(parents=True)
+        (self.root / "etc" / "slurm" / "slurm.conf").symlink_to(self.root / "slurm.conf")
+        (self.root / "etc" / "gpualert").symlink_to(self.root / "mailprog-home")
+        shutil.copy("/etc/hosts", self.root / "etc")  # In a container it is a mount of its own.
+        if self._cgroup:
+            self._cgroup.mkdir()
+            (self.root / "freezer").symlink_to(self._cgroup)
+            settings = f"CgroupPlugin=cgroup/v1\nCgroupMountpoint={self.root}\n"
+            (self.root / "cgroup.conf").write_text(settings)
 
     def _start_accounting(self):
         data = ("--no-defaults", "--user=root", f"--datadir={self.root}/db")
@@ -231,14 +257,16 @@ def _pause():
 
 
 @contextmanager
-def running_cluster(accounting):
+def running_cluster(accounting=False, cgroups=False):
     """A started cluster; skips the test where one cannot be had."""
     needed = PROGRAMS + (ACCOUNTING_PROGRAMS if accounting else ())
     if missing := [name for name in needed if not shutil.which(name, path=PATH)]:
         pytest.skip(f"needs Slurm; not installed: {', '.join(missing)}")
-    if os.geteuid() != 0 or subprocess.run(["unshare", "--net", "true"]).returncode:
+    if os.geteuid() != 0 or subprocess.run(["unshare", "--net", "--mount", "true"]).returncode:
         pytest.skip("needs root, to start Slurm in a network namespace")
-    cluster = Cluster(accounting)
+    if cgroups and not os.access(FREEZER / "tasks", os.W_OK):
+        pytest.skip("needs cgroup v1's freezer; Slurm's plugin for v2 needs systemd")
+    cluster = Cluster(accounting, cgroups)
     try:
         cluster.start()
         yield cluster

@@ -15,7 +15,7 @@ import typer
 from gpualert import history, redact, text
 from gpualert.cli.output import fail, load_config, say, warn
 from gpualert.config import Config
-from gpualert.history.folders import diagnosed
+from gpualert.history.folders import diagnosed, fold_steps
 from gpualert.history.moments import parse_moment
 from gpualert.history.records import cause_of
 
@@ -37,6 +37,9 @@ def command(
         str | None,
         typer.Option(metavar="AGE", help="Only runs started since: 12h, 7d or 2026-03-01."),
     ] = None,
+    tasks: Annotated[
+        bool, typer.Option("--tasks", help="Every task of a Slurm step, not one row for all.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line.")] = False,
 ) -> None:
     """List recent runs, newest first, with status, cause, duration and command."""
@@ -46,7 +49,7 @@ def command(
     except ValueError as error:
         fail(f"--since: {error}")
     count = _DEFAULT_COUNT if last is None and since is None else last or None
-    found = _select(config, oldest, failed)
+    found = _select(config, oldest, failed, tasks)
     try:
         rows = [_describe(entry, config) for entry in islice(found, count)]
         more = last is None and next(found, None) is not None
@@ -63,8 +66,11 @@ def command(
         say(f"No {which} in {config.log_dir}" + (f" since {since}." if since else "."))
 
 
-def _select(config: Config, oldest: float | None, failed: bool) -> Iterator[history.Entry]:
-    for entry in history.entries(config, oldest):
+def _select(
+    config: Config, oldest: float | None, failed: bool, tasks: bool
+) -> Iterator[history.Entry]:
+    found = history.entries(config, oldest)
+    for entry in found if tasks else fold_steps(found):
         if not (failed and entry.run and entry.run["status"] in ("succeeded", "running")):
             yield entry
 
@@ -72,7 +78,7 @@ def _select(config: Config, oldest: float | None, failed: bool) -> Iterator[hist
 def _describe(entry: history.Entry, config: Config) -> dict[str, Any]:
     row: dict[str, Any] = {"id": entry.id, "folder": entry.folder, "started": entry.started}
     row |= dict.fromkeys(["status", "cause", "exit_code", "duration", "name", "command", "host"])
-    row |= {"slurm_job": None, "problem": None}
+    row |= {"slurm_job": None, "slurm_task": None, "slurm_tasks": None, "problem": None}
     run = entry.run
     with suppress(OSError):
         run = diagnosed(entry)
@@ -91,6 +97,8 @@ def _describe(entry: history.Entry, config: Config) -> dict[str, Any]:
         ),
         "host": run["host"] or None,
         "slurm_job": slurm and (slurm["array_id"] or slurm["job_id"]),
+        "slurm_task": slurm and slurm.get("task"),
+        "slurm_tasks": slurm and slurm["tasks"],
     }
 
 
@@ -106,6 +114,8 @@ def _tabulate(rows: list[dict[str, Any]]) -> str:
 
 def _cells(row: dict[str, Any]) -> tuple[str, ...]:
     name = f"[{row['name']}] " if row["name"] else ""
+    if row["slurm_tasks"]:
+        name += f"[job {row['slurm_job']}, task {row['slurm_task']} of {row['slurm_tasks']}] "
     cells = (
         row["id"][16:],  # Enough for `show`; the rest is the time.
         time.strftime("%Y-%m-%d %H:%M", time.localtime(row["started"])),

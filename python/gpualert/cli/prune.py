@@ -9,7 +9,7 @@ import typer
 
 from gpualert import text
 from gpualert.cli.output import fail, load_config, say, warn
-from gpualert.history import pruning
+from gpualert.history import meetings, pruning
 from gpualert.history.moments import parse_moment
 
 
@@ -46,6 +46,8 @@ def command(
         entry.folder: (entry, pruning.measure(entry)) for entry, spared in found if not spared
     }
     if not doomed:
+        if not dry_run:
+            meetings.tidy(config)
         say("Nothing to delete.")
         return
     if dry_run:
@@ -67,7 +69,7 @@ def command(
             freed.append(size)
         except OSError as error:
             warn(f"cannot delete {entry.folder}: {error.strerror}")
-    pruning.tidy_steps(config)
+    meetings.tidy(config)
     say(f"Deleted {_amount(freed)}.")
     if len(freed) < len(doomed):
         raise typer.Exit(1)

@@ -13,8 +13,8 @@ from gpualert.config import Config
 from gpualert.events import console, owed, telling
 from gpualert.events.console import surviving
 from gpualert.events.story import Story, ending_key
-from gpualert.history.records import add_notes, as_told, cause_of, read_notes
-from gpualert.record import Event, Reply, Run
+from gpualert.history.records import add_notes, as_told, cause_of, outcome_of, read_notes
+from gpualert.record import Event
 
 _MEANT_FOR_THE_JOB = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -65,12 +65,17 @@ class _Handler:
 
             with surviving("prune old runs"):
                 prune_daily(config)
+        if event["kind"] == "finished" and event["tasks_folder"]:
+            from gpualert.history.meetings import tidy_daily
+
+            with surviving("remove the folders of old steps"):
+                tidy_daily(config)
 
     def _consult_slurm(self, afterwards: ExitStack) -> None:
-        from gpualert.slurm import inside
+        from gpualert.slurm import inside, tasks
 
         event = self.event
-        hearing = None
+        hearing = seen = None
         with surviving("ask Slurm about the job"):
             hearing = inside.ask_about(self.own)
             self.own = inside.correct(self.own, hearing)
@@ -80,7 +85,7 @@ class _Handler:
             self.own = as_told(self.own, read_notes(self.own["folder"]).get("told"))
         self.story = self.story._replace(run=self.own)
         if folder := event["tasks_folder"]:
-            from gpualert.slurm import claim, tasks
+            from gpualert.slurm import claim
 
             with surviving("read the other tasks' records"):
                 seen = tasks.read_step(folder, event["run"])
@@ -92,6 +97,8 @@ class _Handler:
             self.story = inside.annotate(self.story, hearing)
             if self.story.run["id"] == self.own["id"]:
                 self.own = {**self.own, "slurm": self.story.run["slurm"]}
+        if seen:
+            tasks.note_outcome(self.story.run, seen)
         self.story = self.story._replace(key=_key({**event, "run": self.story.run}))
 
     def _notify(self) -> None:
@@ -129,7 +136,7 @@ class _Handler:
         if self.replied:
             return
         self.replied = True
-        reply, kind, folder = _reply_for(self.own), self.event["kind"], self.own["folder"]
+        reply, kind, folder = outcome_of(self.own), self.event["kind"], self.own["folder"]
         with suppress(OSError):  # The wrapper may have been killed meanwhile.
             sys.stdout.write(json.dumps(reply) + "\n")
             sys.stdout.flush()
@@ -140,10 +147,6 @@ class _Handler:
         ends = kind in telling.ENDINGS and not self.event["earlier"]
         if ends and self.speaks and not telling.is_dry(self.story, self.config):
             owed.count(self.story.run, self.config)
-
-
-def _reply_for(run: Run) -> Reply:
-    return {"status": run["status"], "verdict": run["verdict"], "slurm": run["slurm"]}
 
 
 def _key(event: Event) -> str:

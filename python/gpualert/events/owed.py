@@ -16,7 +16,7 @@ from gpualert.config import Config
 from gpualert.events import console, telling
 from gpualert.events.story import Story, ending_key
 from gpualert.history import liveness
-from gpualert.history.folders import steps_folder
+from gpualert.history.meetings import steps_folder
 from gpualert.history.records import Unreadable, read_notes, read_record, write_record
 from gpualert.record import Run
 
@@ -122,6 +122,9 @@ def _settle(group: list[Run], tasks_folder: str | None, config: Config) -> bool:
             story = inside.look_back(story, tasks_folder)
 
     def release() -> None:
+        if marks:  # For the sweeps of nodes that share the step's folder but not the home.
+            with suppress(OSError):
+                Path(marks[0]).touch(0o600)
         if _unlink(group) and not told:
             count(story.run, config)
             if story.run["id"] == first["id"] and liveness.probe(first) == "dead":

@@ -29,7 +29,8 @@ _LOCK_SECONDS = 10.0
 
 def count_run(setting: str, run: Run) -> None:
     """Add an ended run to the file that `setting` names; `{host}` there is this node's name."""
-    path = Path(setting.replace("{host}", os.uname().nodename.split(".")[0])).expanduser()
+    host = os.uname().nodename.split(".")[0]
+    path = Path(os.path.expanduser(setting.replace("{host}", host)))
     path.parent.mkdir(parents=True, exist_ok=True)
     cause = re.sub(r"[^\w.-]", "_", cause_of(run), flags=re.ASCII)
     labels = f'{{outcome="{run["status"]}",cause="{cause}"}}'

@@ -41,8 +41,10 @@ class Overdue(BaseException):
 def ending_key(run: Run, tasks_folder: str | None) -> str:
     """The key of a run's last word: the same for its own event, the sweep, and every task."""
     if tasks_folder:
+        from gpualert.history.meetings import identify
+
         outcome = "success" if run["status"] == "succeeded" else "failure"
-        return f"slurm-{Path(tasks_folder).name}-{outcome}"
+        return f"slurm-{identify(tasks_folder)}-{outcome}"
     return f"{run['id']}-{'lost' if run['status'] == 'lost' else 'finished'}"
 
 

@@ -3,21 +3,21 @@
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 from itertools import groupby
-from pathlib import Path
 from typing import NamedTuple
 
-from gpualert import paths
 from gpualert.config import Config
 from gpualert.history.liveness import settle
-from gpualert.history.records import Unreadable, read_record
+from gpualert.history.records import Unreadable, as_told, read_notes, read_record
 from gpualert.record import Run
 
 _NAME = re.compile(r"[0-9]{8}_[0-9]{6}_[0-9A-Za-z-]+")
 _LOCAL_TIME_SLACK = 15 * 3600
 """The original names its folders in local time, and we in UTC."""
+_TASKS_START_WITHIN = 120
 
 
 class NoSuchRun(Exception):
@@ -33,15 +33,12 @@ class Entry(NamedTuple):
     problem: Unreadable | None = None
     original: bool = False
     """Written by GPUAlert 0.1.x, so the run has no verdict."""
+    tasks: tuple[str, ...] = ()
+    """Where the run stands for a Slurm step: the runs of all its tasks."""
 
     @property
     def id(self) -> str:
         return os.path.basename(self.folder)
-
-
-def steps_folder(config: Config) -> Path:
-    """Where the tasks of Slurm steps meet."""
-    return Path(config.slurm.tasks_dir or paths.home() / "tasks").expanduser()
 
 
 def names(config: Config) -> list[str]:
@@ -65,6 +62,24 @@ def entries(config: Config, since: float | None = None) -> Iterator[Entry]:
                 yield entry
 
 
+def fold_steps(found: Iterable[Entry]) -> Iterator[Entry]:
+    """`entries`, with each reported Slurm step as the one run that its report is about."""
+    waiting: deque[Entry] = deque()
+    spoken_for: set[str] = set()
+    for entry in found:
+        spoken_for.update(entry.tasks)
+        waiting.append(entry)
+        while waiting:
+            head = waiting[0]
+            if head.tasks or head.id not in spoken_for:
+                is_task = head.run and _is_task(head.run) and not head.tasks
+                if is_task and head.started - entry.started < _TASKS_START_WITHIN:
+                    break  # The run that stands for it may still come.
+                yield head
+            waiting.popleft()
+    yield from (entry for entry in waiting if entry.tasks or entry.id not in spoken_for)
+
+
 def read_entry(folder: str) -> Entry:
     try:
         try:
@@ -76,7 +91,15 @@ def read_entry(folder: str) -> Entry:
             return Entry(folder, run["started"], run, original=True)
     except Unreadable as problem:
         return Entry(folder, time_in_name(os.path.basename(folder)), None, problem)
+    if _is_task(run) and run["status"] != "running":
+        notes = read_notes(folder)
+        run = as_told(run, notes.get("step_outcome"))
+        return Entry(folder, run["started"], run, tasks=tuple(notes.get("step_runs", ())))
     return Entry(folder, run["started"], run)
+
+
+def _is_task(run: Run) -> bool:
+    return bool(run["slurm"] and run["slurm"]["tasks"])
 
 
 def time_in_name(name: str) -> float:
@@ -113,7 +136,7 @@ def find(config: Config, reference: str | None) -> Run:
 
 def _locate(config: Config, reference: str | None) -> Entry:
     if not reference:
-        latest = next((entry for entry in entries(config) if entry.run), None)
+        latest = next((entry for entry in fold_steps(entries(config)) if entry.run), None)
         if latest is None:
             raise NoSuchRun(f"there are no runs in {config.log_dir} yet")
         return latest

@@ -5,13 +5,12 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from gpualert import delivery, paths
 from gpualert.config import Config
 from gpualert.delivery import outbox
 from gpualert.history import liveness
-from gpualert.history.folders import Entry, names, read_entry, steps_folder, time_in_name
+from gpualert.history.folders import Entry, names, read_entry, time_in_name
 
 DAY = 86400
 _AUTOMATIC_SECONDS = 3.0
@@ -52,16 +51,6 @@ def remove(entry: Entry) -> None:
     (paths.home() / "running" / entry.id).unlink(missing_ok=True)
 
 
-def tidy_steps(config: Config) -> None:
-    """Remove the meeting folders of Slurm steps whose runs are all gone."""
-    for step in steps_folder(config).glob("[0-9]*.*.[0-9]*"):
-        with suppress(OSError):
-            links = list(step.glob("*.task"))
-            mine = all(Path(os.readlink(link)).is_relative_to(config.log_dir) for link in links)
-            if links and mine and not any(link.exists() for link in links):
-                shutil.rmtree(step)
-
-
 def prune_daily(config: Config) -> None:
     """Apply `history.keep_days`. A job's exit waits for this, so a backlog goes in portions."""
     stamp = config.log_dir / ".pruned"
@@ -75,7 +64,6 @@ def prune_daily(config: Config) -> None:
                 remove(entry)
             if time.monotonic() > deadline:
                 return
-    tidy_steps(config)
     with suppress(FileNotFoundError):
         stamp.touch(0o600)
 

@@ -49,6 +49,9 @@ class Notes(TypedDict, total=False):
     told: Reply
     """The outcome reported while the job was being stopped; SIGKILL may end the wrapper next."""
     told_at: float
+    step_outcome: Reply
+    step_runs: list[str]
+    """Both in the run that a Slurm step's report is about: its outcome, and every task's run."""
     sections: list[tuple[str, list[str]]]
     headline: str | None
     logs: list[str] | None
@@ -101,6 +104,10 @@ def cause_of(run: Run) -> str:
     if verdict:
         return verdict["cause"]
     return "none" if run["status"] in ("succeeded", "running") else "unknown"
+
+
+def outcome_of(run: Run) -> Reply:
+    return {"status": run["status"], "verdict": run["verdict"], "slurm": run["slurm"]}
 
 
 def as_told(run: Run, told: Reply | None) -> Run:

@@ -40,13 +40,13 @@ def turn(run: Run, step: Step, stopped_by_slurm: bool) -> Iterator[bool]:
     try:
         if contested:
             won = _contend(mark, min(step.runs), step.size, first_hand)
-        elif won := 0 in step.runs:
+        elif won := 0 in step.joined:
             # After Slurm's own stop every node has the same news, and the comment is read-only.
             # A success waits, since another node may be about to report a failure.
             time.sleep(0 if stopped_by_slurm else _ECHO_DELAY + _STAGGER)
             won = mark.read() is None
     except NoAnswer:
-        yield 0 in step.runs or (contested and first_hand)
+        yield 0 in step.joined or (contested and first_hand)
         return
     yield won
     if won and contested:

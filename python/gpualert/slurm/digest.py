@@ -10,7 +10,7 @@ from gpualert.record import Run
 from gpualert.slurm.follow import Followed
 from gpualert.slurm.jobs import Job, compress_indices
 from gpualert.slurm.resubmit import faulty_node, resubmit_command
-from gpualert.slurm.unwrapped import LogReader, describe_job, has_run
+from gpualert.slurm.unwrapped import UNEXPLAINED, LogReader, describe_job, has_run
 
 _MOST_IDS = 20
 _MOST_GROUPS = 15
@@ -50,6 +50,8 @@ def tell_of(
         slurm["resubmit"] = resubmit_command(example.job, array=indices, avoid=avoid)
     if len(endings) > 1:
         story = _widen(story, followed, endings, groups, indices)
+    elif failed and example.job.state in UNEXPLAINED:
+        story = story._replace(headline=name_cause(example.run))
     if followed.maybe_partial:
         story.run["warnings"].append(
             "Tasks that ended early may be missing here: without accounting, Slurm forgets a "
@@ -120,9 +122,8 @@ def _widen(
 
     headline = f"all {len(runs):,} tasks succeeded" if not unfinished else lines[0]
     if groups:
-        causes = ", ".join(name_cause(group[0].run) for group in groups[:2])
-        more = f" and {len(groups) - 2} more" if len(groups) > 2 else ""
-        headline = f"{failures:,} of {len(runs):,} tasks: {causes}{more}"
+        more = f", and {text.counted(len(groups) - 1, 'other cause')}" if groups[1:] else ""
+        headline = f"{failures:,} of {len(runs):,} tasks: {name_cause(groups[0][0].run)}{more}"
     return story._replace(headline=headline).adding("Array", lines)
 
 

@@ -121,9 +121,12 @@ def look_back(story: Story, tasks_folder: str | None) -> Story:
         late = "gpualert was killed with the job, so a later command sends this report."
         run = reasons.apply_word(story.run, hearing.word)
         story = story._replace(kind="finished", run={**run, "warnings": [*run["warnings"], late]})
-    if tasks_folder:
-        story = tasks.speak_for(story, tasks.read_step(tasks_folder, story.run), hearing.word)
-    return annotate(story, hearing)
+    if not tasks_folder:
+        return annotate(story, hearing)
+    step = tasks.read_step(tasks_folder, story.run)
+    story = annotate(tasks.speak_for(story, step, hearing.word), hearing)
+    tasks.note_outcome(story.run, step)
+    return story
 
 
 def _answer(question: Future[_Answer]) -> _Answer | None:

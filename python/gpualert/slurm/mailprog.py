@@ -34,7 +34,7 @@ def send_status_mail(subject: str, recipients: Sequence[str]) -> bool:
     notification = None
     try:
         with deadline(_SECONDS):
-            notification = _explain(key, subject, config, os.environ)
+            notification = _explain(key, subject, os.environ)
     except (Exception, Overdue) as error:
         console.note(f"sending the plain status mail: {type(error).__name__}: {error}")
     notification = notification or _state_plainly(key, subject, os.environ)
@@ -81,9 +81,7 @@ def _state_plainly(key: str, subject: str, given: Mapping[str, str]) -> Notifica
     return Notification(key, None, "info", text.printable(subject), body, mail)
 
 
-def _explain(
-    key: str, subject: str, config: Config, given: Mapping[str, str]
-) -> Notification | None:
+def _explain(key: str, subject: str, given: Mapping[str, str]) -> Notification | None:
     """None for an event that is no ending, and where Slurm does not say whose job it is."""
     job = _read_job(given)
     ending = given.get("SLURM_JOB_MAIL_TYPE") in ("Ended", "Failed", "Requeued")
@@ -104,11 +102,12 @@ def _explain(
     logs = owner.read_logs(example)
     tail = b"".join(log.data[-(1 << 15) :] for log in logs.values() if log).decode(errors="replace")
     shown = story._replace(logs=[], tail=tail).adding("Output", list(logs))
-    full = build_report(shown, config, files=False).notification(key)
+    # Nor does it know the site's secrets: masking them would confirm a user's guess at one.
+    full = build_report(shown, Config(), files=False).notification(key)
     verdict = story.run["verdict"]
     known = verdict and verdict["cause"] not in ("none", "unknown")
     cause = story.headline or (digest.name_cause(story.run) if known else "")
-    line = f"{subject}: {redact.Redactor(config.known_secrets())(cause)}" if cause else subject
+    line = f"{subject}: {redact.Redactor([])(cause)}" if cause else subject
     return Notification(key, None, full.level, text.printable(line), full.summary, full.mail)
 
 

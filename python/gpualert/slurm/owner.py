@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, NamedTuple
 
-from gpualert.slurm import outputs
+from gpualert.slurm import outputs, queries
 from gpualert.slurm.jobs import Job
 from gpualert.slurm.unwrapped import Logs
 
@@ -28,11 +28,17 @@ _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 class Owner(NamedTuple):
     uid: int
     gid: int
-    groups: list[int]
+    groups: list[int] | None
+    """None if they cannot be looked up."""
 
     @classmethod
     def look_up(cls, name: str, uid: int, gid: int) -> "Owner":
-        return cls(uid, gid, os.getgrouplist(name, gid) if name else [gid])
+        # The binary's own C library cannot load the host's LDAP or SSSD module; `id` can.
+        try:
+            listed = queries.ask("id", "-G", "--", name, seconds=queries.INSIDE_SECONDS)
+            return cls(uid, gid, [gid, *map(int, listed.split())])
+        except (queries.NoAnswer, ValueError):
+            return cls(uid, gid, None)
 
     def read_logs(self, job: Job) -> Logs:
         """Those of the job's output files that the owner could read, and we can."""
@@ -46,16 +52,16 @@ class Owner(NamedTuple):
 
     @contextmanager
     def _acting(self) -> Iterator[bool]:
-        """Whether the block runs with the owner's ids."""
+        """Whether the block runs with all the owner's ids."""
         if os.geteuid() != 0:
             yield False
             return
         gid, groups = os.getegid(), os.getgroups()
         try:
-            os.setgroups(self.groups)
+            os.setgroups(self.groups or [self.gid])
             os.setegid(self.gid)
             os.seteuid(self.uid)
-            yield True
+            yield self.groups is not None
         finally:
             os.seteuid(0)
             os.setegid(gid)
@@ -98,4 +104,8 @@ class Owner(NamedTuple):
         with suppress(OSError):
             if "system.posix_acl_access" in os.listxattr(f"/proc/self/fd/{folder}"):
                 return False
-        return bool(about.st_mode & (stat.S_IXGRP if about.st_gid in self.groups else stat.S_IXOTH))
+        if about.st_gid in (self.groups or [self.gid]):
+            return bool(about.st_mode & stat.S_IXGRP)
+        # A folder may shut out its group alone, and the owner may be in it.
+        may_be_barred = self.groups is None and not about.st_mode & stat.S_IXGRP
+        return bool(about.st_mode & stat.S_IXOTH) and not may_be_barred

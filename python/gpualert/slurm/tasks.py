@@ -9,7 +9,7 @@ from gpualert import text
 from gpualert.diagnosis import diagnose
 from gpualert.events.story import Story
 from gpualert.history import liveness
-from gpualert.history.records import Unreadable, cause_of, read_record
+from gpualert.history.records import Unreadable, add_notes, cause_of, outcome_of, read_record
 from gpualert.record import EchoJson, Run, VerdictJson
 from gpualert.slurm.jobs import compress_indices
 from gpualert.slurm.outputs import drop_line_numbers, read_end
@@ -30,24 +30,28 @@ class Step(NamedTuple):
     runs: dict[int, Run]
     """By task number. An unfinished task has the verdict and the last write of its log."""
     size: int
+    joined: frozenset[int]
+    """The tasks that meet here, with those whose run folder is on another node's own disk."""
+    has_failure: bool
     unread: int = 0
     """Unfinished tasks whose logs there was no time to read."""
 
     @property
     def is_whole(self) -> bool:
-        return len(self.runs) >= self.size
+        return len(self.joined) >= self.size
 
 
 def read_step(folder: str, own: Run) -> Step:
     """Every task registered in `folder`. `own` is fresher than its record on disk."""
     assert own["slurm"]
-    runs = {}
+    runs, names = {}, []
     with suppress(FileNotFoundError):
-        for name in os.listdir(folder):
-            number, _, ending = name.partition(".")
-            if ending == "task" and number.isdecimal():
-                with suppress(OSError, Unreadable):
-                    runs[int(number)] = read_record(os.path.realpath(f"{folder}/{name}"))
+        names = os.listdir(folder)
+    parts = (name.partition(".") for name in names)
+    joined = {int(number) for number, _, ending in parts if ending == "task" and number.isdecimal()}
+    for task in joined:
+        with suppress(OSError, Unreadable):
+            runs[task] = read_record(os.readlink(f"{folder}/{task}.task"))
     runs[own["slurm"]["task"] or 0] = own
     deadline, unread = time.monotonic() + _READING_SECONDS, 0
     unfinished = [
@@ -59,7 +63,8 @@ def read_step(folder: str, own: Run) -> Step:
             runs[task] = _examine(runs[task], last_write)
         else:
             unread += 1
-    return Step(os.path.basename(folder), runs, own["slurm"]["tasks"] or len(runs), unread)
+    name, size = os.path.basename(folder), own["slurm"]["tasks"] or len(runs)
+    return Step(name, runs, size, frozenset(joined | runs.keys()), "failed" in names, unread)
 
 
 def speak_for(story: Story, step: Step, word: Word | None) -> Story:
@@ -79,13 +84,24 @@ def speak_for(story: Story, step: Step, word: Word | None) -> Story:
         run["options"] = own["options"]
         if run["id"] != own["id"]:
             story = story._replace(tail=read_end(f"{run['folder']}/combined.log", 1 << 15))
+    elif step.has_failure and step.joined - step.runs.keys() and run["status"] == "succeeded":
+        run.update({"status": "failed", "exit_code": None, "verdict": None})
+        story = story._replace(headline="a task on another node failed")
     if run["slurm"]:
         peaks = [
             usage["peak_memory"] or 0 for task in step.runs.values() if (usage := task["usage"])
         ]
         run["slurm"] = {**run["slurm"], "memory_used": sum(peaks) or None}
     first = [] if blameless else failed[:1]
-    return story._replace(run=run).adding("Tasks", _tabulate(step, first))
+    return story._replace(run=run).adding("Tasks", _tabulate(step, first, word is not None))
+
+
+def note_outcome(run: Run, step: Step) -> None:
+    """Let `run`, which the step's report is about, stand for the step in the history."""
+    if run["folder"]:
+        ids = [task["id"] for task in step.runs.values()]
+        with suppress(OSError):
+            add_notes(run["folder"], {"step_outcome": outcome_of(run), "step_runs": ids})
 
 
 def _last_write(run: Run) -> float:
@@ -177,14 +193,16 @@ def _outcome(run: Run) -> str:
     return known.get(run["status"], f"exit status {run['exit_code']}")
 
 
-def _tabulate(step: Step, first: list[int]) -> list[str]:
+def _tabulate(step: Step, first: list[int], stopped_by_slurm: bool) -> list[str]:
     lines = [
         f"First to fail: task {task} on {_node(step.runs[task])}: {_outcome(step.runs[task])}"
         for task in first
     ]
     groups: dict[str, list[int]] = {}
     for task in sorted(step.runs.keys() - set(first)):
-        groups.setdefault(_outcome(step.runs[task]), []).append(task)
+        run = step.runs[task]
+        stopped = stopped_by_slurm and cause_of(run) == "cancelled"
+        groups.setdefault("stopped by Slurm" if stopped else _outcome(run), []).append(task)
     for outcome, members in list(groups.items())[:_MOST_ROWS]:
         nodes = sorted({_node(step.runs[task]) for task in members})
         place = ", ".join(nodes) if len(nodes) <= 3 else f"{len(nodes)} nodes"
@@ -194,9 +212,9 @@ def _tabulate(step: Step, first: list[int]) -> list[str]:
         lines.append(f"{text.counted(rest, 'task')} with other outcomes")
     if step.unread:
         lines.append(f"There was no time to read the logs of {text.counted(step.unread, 'task')}.")
-    if not step.is_whole:
+    if len(step.runs) < step.size:
         lines.append(
             f"Only {len(step.runs)} of {step.size} tasks can be seen from here: the others have "
-            "not started, or do not share this home (see slurm.tasks_dir)."
+            "not started, or do not share this node's log_dir and slurm.tasks_dir."
         )
     return lines

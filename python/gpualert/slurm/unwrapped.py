@@ -14,7 +14,7 @@ Logs = Mapping[str, outputs.Excerpt | None]
 """By path; None for a file that is to be read where it lies."""
 LogReader = Callable[[Job], Logs]
 
-_UNEXPLAINED = {
+UNEXPLAINED = {
     "UNKNOWN": (
         "Outcome unknown",
         "Slurm forgot the job before its end was seen. A task that is cancelled while it waits "
@@ -75,7 +75,7 @@ def describe_job(job: Job, logs: Logs) -> Run:
         return run
 
     word = reasons.word_for(job.state, job)
-    run["ended"] = started if job.state in _UNEXPLAINED else float(job.ended or time.time())
+    run["ended"] = started if job.state in UNEXPLAINED else float(job.ended or time.time())
     run["exit_code"] = job.exit_code or (0 if job.state == "COMPLETED" else None)
     run["verdict"] = verdict = _diagnose(logs, exit_status(job) if not word else run["exit_code"])
     if not logs and has_run(job):
@@ -87,8 +87,8 @@ def describe_job(job: Job, logs: Logs) -> Run:
         run["status"] = "diverged" if verdict["cause"] == "nan_loss" else "succeeded"
     else:
         run["status"] = "failed"
-        if job.state in _UNEXPLAINED and verdict["cause"] == "unknown":
-            verdict["title"], verdict["advice"] = _UNEXPLAINED[job.state]
+        if job.state in UNEXPLAINED and verdict["cause"] == "unknown":
+            verdict["title"], verdict["advice"] = UNEXPLAINED[job.state]
     return run
 
 

@@ -92,7 +92,7 @@ impl Step {
                     .count();
                 let is_first = meeting.mark(&format!("told.{kind:?}.{:?}.{nth}", alert.kind));
                 // Every rank sees the same NaN. Where they cannot agree, task 0's node speaks.
-                let speaks = is_first && meeting.has("0.task");
+                let speaks = is_first && meeting.has("0.joined");
                 return if speaks {
                     messenger.tell(event)
                 } else {
@@ -136,7 +136,10 @@ impl Step {
             watched = watched.or_else(|| meeting.unfinished_task());
             if let Some(task) = watched {
                 let folder = Folder(meeting.0.join(format!("{task}.task")));
-                let still = heartbeat.polls((task, folder.last_beat().ok()));
+                // A run folder on another node's own disk says nothing either way.
+                let still = folder
+                    .last_beat()
+                    .map_or(0, |beat| heartbeat.polls((task, beat)));
                 let is_dead = still > TASK_DEAD || folder.wrapper_is_gone(own);
                 if is_dead && !meeting.has(&format!("{task}.ended")) {
                     meeting.mark("failed");
@@ -146,7 +149,7 @@ impl Step {
                     break false;
                 }
             } else if joined.polls(meeting.count("joined")) > ALL_JOINED || is_late {
-                break meeting.has("0.task");
+                break meeting.has("0.joined");
             }
             sleep(POLL);
         };
