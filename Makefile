@@ -7,7 +7,7 @@ export CARGO_TARGET_DIR ?= $(CURDIR)/target
 SOURCES := Cargo.toml Cargo.lock pyproject.toml rules.toml \
 	$(shell find crates python wheel-data -type f -not -name '*.pyc' -not -name '*.so')
 
-.PHONY: test test-binary lint binary bench clean
+.PHONY: test test-binary test-install lint binary bench clean
 
 test: .venv/installed
 	cargo test --locked --workspace --exclude gpualert-bindings --exclude gpualert-launcher
@@ -16,6 +16,10 @@ test: .venv/installed
 # The wrapper's own tests again, and the binary's, against dist/gpualert.
 test-binary: .venv/installed dist/gpualert
 	TEST_BINARY=dist/gpualert $(PYTEST) tests/wrapper tests/binary
+
+# Install from the wheel and from a git URL (HEAD, so commit first), outside the checkout.
+test-install: .venv/installed
+	TEST_INSTALL=1 $(PYTEST) tests/test_install.py
 
 lint: .venv/installed
 	cargo fmt --all --check
