@@ -3,21 +3,25 @@
 import json
 import os
 import re
+import time
 
 import pytest
 
 from support.command import records, wait_until
 
-pytestmark = pytest.mark.xdist_group("slurm")
+pytestmark = pytest.mark.xdist_group("slurm inside")
 
-SLEEP = "sleep 600 & touch ready$SLURM_PROCID; wait"
-SAVE = f'trap "echo saved; touch checkpoint; exit 0" TERM USR1; {SLEEP}'
+SLEEP = "touch ready$SLURM_PROCID; exec sleep 600"
+# Slurm may signal a `sleep` before its shell, which must then be there for its own signal.
+SAVE = """trap "echo saved; touch checkpoint; exit 0" TERM USR1; touch ready$SLURM_PROCID
+while :; do sleep 600 & wait; done"""
 DEAF = 'trap "" TERM; touch ready$SLURM_PROCID; exec sleep 600'
 TIME_UP = ("scontrol", "update", "EndTime=now+1", "JobId={}")
 # Set once the job is ready, since the warning may come at once and find no handler yet.
 TIME_SHORT = ("scontrol", "update", "EndTime=now+115", "JobId={}")
 REQUEUE = ("scontrol", "requeue", "{}")
 NODE_DOWN = ("scontrol", "update", "NodeName=frail", "State=DOWN", "Reason=test")
+IN_SECONDS = {"SLURM_TIME_FORMAT": "%s"}
 THREE_NODES = ["-N3", "--time=10"]
 CASES = {
     # name: the job, sbatch's options, and the command that stops it.
@@ -147,3 +151,25 @@ def test_without_slurms_commands_the_mail_still_goes_out(plain_cluster, make_sit
     subject, body = site.read_mail(job)
     assert "CANCELLED" in subject
     assert "Slurm could not be asked" in body
+
+
+def test_a_job_that_exits_0_before_the_wrapper_is_signalled_was_still_stopped(
+    plain_cluster, make_site
+):
+    site = make_site(plain_cluster)
+    # The wrapper inherits a TERM that is ignored, so its own signal is late for ever.
+    job = site.submit(f"trap '' TERM; exec $GA run -- env --default-signal sh -c '{SAVE}'")
+    site.wait_for_file("ready0")
+    plain_cluster.call("scancel", job)
+    assert "CANCELLED" in site.read_mail(job)[0]
+    assert [(run["exit_code"], run["signals_received"]) for run in records(site.home)] == [(0, [])]
+
+
+def test_a_shell_that_outlives_its_job_keeps_its_own_outcomes(cases):
+    site, job = cases["scancel"]
+    site.read_mail(job)
+    ended = int(site.cluster.call("squeue", "-hj", job, "-tall", "-o%e", env=IN_SECONDS))
+    wait_until(lambda: time.time() > ended + 1)
+    stale = {"SLURM_JOB_ID": job, "GPUALERT_HOME": str(site.folder / "elsewhere")}
+    for command, word in [("true", "COMPLETED"), ("false", "FAILED")]:
+        assert site.gpualert("run", "--dry-run", "--", command, env=stale).stderr.startswith(word)

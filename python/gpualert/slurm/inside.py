@@ -70,7 +70,7 @@ def correct(run: Run, hearing: Hearing | None) -> Run:
     """The run with Slurm's reason, also if the job caught the signal, saved itself and exited 0."""
     if hearing is None or hearing.job is None:
         return run
-    if hearing.word and (_signals(run) or run["status"] not in ("succeeded", "diverged")):
+    if hearing.word and _was_stopped(run, hearing.job):
         return reasons.apply_word(run, hearing.word)
     if (left := _warned_with(run, hearing.job)) is not None:
         word = reasons.word_for("TIMEOUT", hearing.job)
@@ -138,6 +138,20 @@ def _answer(question: Future[_Answer]) -> _Answer | None:
 
 def _signals(run: Run) -> list[str]:
     return run["signals_received"] or ([run["signal"]] if run["signal"] else [])
+
+
+def _was_stopped(run: Run, job: Job) -> bool:
+    """Whether the run ended because Slurm is ending `job`.
+
+    Slurm signals processes one by one, so the job may save itself and exit 0 before the wrapper
+    has its own signal.
+    """
+    if _signals(run):
+        return True
+    if job.state == "RUNNING":  # A preempted job may finish within its grace time.
+        return run["status"] not in ("succeeded", "diverged")
+    # A script's clean-up starts after the stop, and salloc's shell outlives its job.
+    return not job.ended or job.ended >= int(run["started"])
 
 
 def _read_attempt(run: Run, job_id: str) -> Job | None:
