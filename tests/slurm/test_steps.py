@@ -10,7 +10,7 @@ import pytest
 from support.command import records, wait_until
 from support.runs import OOM_LINE
 
-pytestmark = pytest.mark.xdist_group("slurm")
+pytestmark = pytest.mark.xdist_group("slurm steps")
 
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
 ECHO = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:3411"
@@ -153,7 +153,7 @@ def test_a_cancelled_step_blames_no_task(run_step, apart):
         ("apart, all fail", "CUDA out of memory"),
         ("apart, one fails", "FAILED"),
         ("apart but meeting, success", "COMPLETED"),
-        ("apart but meeting, oom", "FAILED"),
+        ("apart but meeting, oom", "CUDA out of memory, rank 3"),
     ],
 )
 def test_without_a_shared_home_there_is_no_flood_and_no_silence(apart, name, expected):

@@ -1,7 +1,7 @@
 """A real Slurm with several nodes, in a network namespace of its own.
 
-Tests that share a cluster carry one `xdist_group` mark, so `--dist loadgroup` starts it once.
-Without that each worker starts its own, which is slower but as safe.
+Each xdist worker starts its own. Tests that share jobs carry one `xdist_group` mark, so that
+`--dist loadgroup` submits those once.
 """
 
 import ctypes
@@ -216,7 +216,13 @@ class Cluster:
             (self.root / "cgroup.conf").write_text(settings)
 
     def _start_accounting(self):
-        data = ("--no-defaults", "--user=root", f"--datadir={self.root}/db")
+        # A server that starts deletes the temporary tables of any other in its tmpdir.
+        data = (
+            "--no-defaults",
+            "--user=root",
+            f"--datadir={self.root}/db",
+            f"--tmpdir={self.root}",
+        )
         small = ("--innodb-log-file-size=8M", "--innodb-flush-log-at-trx-commit=0")
         self.call("mariadb-install-db", *data, *small, "--skip-test-db")
         listen = (f"--socket={self.root}/db.sock", "--bind-address=127.0.0.1")

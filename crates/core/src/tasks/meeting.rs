@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `N.task` | a symlink to task N's run folder |
 //! | `joined`, `N.joined`; `ended`, `N.ended` | the counters, and task N's links to them |
-//! | `failed` | some task has failed |
+//! | `failed`, `first_hand` | some task has failed; one has an error that is no echo |
 //! | `lookout` | a finished task is watching for one that dies without a word |
 //! | `claim.OUTCOME.G` | the G-th task to try to send; its mtime is that task's pulse |
 //! | `sent.OUTCOME`, `told.*` | the owner has been told |

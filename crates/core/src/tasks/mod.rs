@@ -68,12 +68,9 @@ impl Step {
     /// Pass `event` to the front end if it falls to this task, as one about the whole step.
     pub fn speak(&self, event: &mut Event, messenger: &Messenger) -> Answer {
         let failed = event.run.status != Status::Succeeded;
+        let verdict = event.run.verdict.as_ref();
+        let first_hand = verdict.is_some_and(|v| failed && v.first_hand && v.cause != "cancelled");
         let Some(meeting) = &self.folder else {
-            let first_hand = event
-                .run
-                .verdict
-                .as_ref()
-                .is_some_and(|v| failed && v.first_hand);
             let speaks = self.task.number == 0 || first_hand;
             return if speaks {
                 messenger.tell(event)
@@ -105,6 +102,9 @@ impl Step {
         if failed {
             meeting.mark("failed");
         }
+        if first_hand {
+            meeting.mark("first_hand");
+        }
         if event.kind == Kind::Finished {
             meeting.count_in("ended", self.task.number);
         }
@@ -112,7 +112,19 @@ impl Step {
             return Answer::LeftToOthers;
         }
         event.tasks_folder = Some(meeting.0.to_string_lossy().into());
-        self.send_once(meeting, || messenger.tell(event))
+        let settled = failed && !first_hand && self.give_way(meeting);
+        self.send_once(meeting, settled, || messenger.tell(event))
+    }
+
+    /// Let a task with an error of its own become the sender: its log may be on a disk that only
+    /// its node can read. Returns whether the echoes settled without one.
+    fn give_way(&self, meeting: &Meeting) -> bool {
+        let is_claimed = || meeting.has("claim.failure.0");
+        self.let_echoes_settle(meeting, is_claimed);
+        if meeting.has("first_hand") && !is_claimed() {
+            sleep(POLL);
+        }
+        !is_claimed()
     }
 
     fn all_ended(&self, meeting: &Meeting) -> bool {
@@ -159,7 +171,7 @@ impl Step {
 
     /// Send, or wait until another task has, taking over if it dies. Waiting also matters
     /// under `--kill-on-bad-exit`, where the first task to exit has the sender killed.
-    fn send_once(&self, meeting: &Meeting, tell: impl FnOnce() -> Answer) -> Answer {
+    fn send_once(&self, meeting: &Meeting, settled: bool, tell: impl FnOnce() -> Answer) -> Answer {
         let outcome = if meeting.has("failed") {
             "failure"
         } else {
@@ -193,8 +205,8 @@ impl Step {
                     let _ = folder::touch(claim);
                 }
             });
-            if outcome == "failure" {
-                self.let_echoes_settle(meeting);
+            if outcome == "failure" && !settled {
+                self.let_echoes_settle(meeting, || false);
             }
             tell()
         });
@@ -209,9 +221,10 @@ impl Step {
         answer
     }
 
-    fn let_echoes_settle(&self, meeting: &Meeting) {
+    fn let_echoes_settle(&self, meeting: &Meeting, is_needless: impl Fn() -> bool) {
         let (began, mut ended) = (Instant::now(), Stillness::new());
         while !self.all_ended(meeting)
+            && !is_needless()
             && POLL * ended.polls(meeting.count("ended")) < SETTLE_QUIET
             && began.elapsed()
                 < if self.hurried.load(Relaxed) {

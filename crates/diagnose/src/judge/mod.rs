@@ -150,7 +150,11 @@ impl<'a> Case<'a> {
             _ => return None,
         };
         self.standing().find(|hint| {
-            let reach = if is_routine(hint) { LAST_LINES } else { HINT_LINES };
+            let reach = if is_routine(hint) {
+                LAST_LINES
+            } else {
+                HINT_LINES
+            };
             hint.weight == Weight::Hint
                 && hint.order <= until.tick
                 && until.plain <= hint.last.plain + reach
@@ -176,8 +180,11 @@ impl<'a> Case<'a> {
     }
 
     fn has_launcher(&self) -> bool {
-        self.standing()
-            .any(|incident| incident.weight == Weight::Summary && incident.rule.is_some() && incident.exception.is_none())
+        self.standing().any(|incident| {
+            incident.weight == Weight::Summary
+                && incident.rule.is_some()
+                && incident.exception.is_none()
+        })
     }
 
     /// The last hint within `lines` of the end, or else a warning that the log ends on.
@@ -196,7 +203,10 @@ impl<'a> Case<'a> {
             .next_back()
             .or_else(|| near(Weight::Warning, LAST_LINES).rfind(specific))
             // An allocator that gives up prints pages of statistics.
-            .or_else(|| near(Weight::Warning, lines).rfind(|warning| !is_routine(warning) && specific(warning)))?;
+            .or_else(|| {
+                near(Weight::Warning, lines)
+                    .rfind(|warning| !is_routine(warning) && specific(warning))
+            })?;
         near(last.weight, lines)
             .find(|hint| hint.cause == last.cause)
             .or(Some(last))

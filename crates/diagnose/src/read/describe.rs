@@ -44,9 +44,15 @@ pub(crate) fn is_warning(lead_in: &str) -> bool {
 
 /// Whether native code wrote the line as it died, which makes it as good as an exception.
 pub(crate) fn is_last_word(line: &str) -> bool {
-    ["what():", "Check failed: ", "terminated with exception", "terminating due to uncaught", "panicked at"]
-        .iter()
-        .any(|words| line.contains(words))
+    [
+        "what():",
+        "Check failed: ",
+        "terminated with exception",
+        "terminating due to uncaught",
+        "panicked at",
+    ]
+    .iter()
+    .any(|words| line.contains(words))
 }
 
 /// The text of `line` before the byte `end`, which a match may have put inside a character.

@@ -110,7 +110,8 @@ impl<'a> Parser<'a> {
                     word,
                     "loading" | "downloading" | "fetching" | "shards" | "map" | "frame"
                 );
-                self.reading.complains |= matches!(word, "error" | "failed" | "fatal" | "exception");
+                self.reading.complains |=
+                    matches!(word, "error" | "failed" | "fatal" | "exception");
                 self.summing_up |= word == "train_runtime";
                 self.name = name_of(word, self.previous);
             }
