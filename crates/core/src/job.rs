@@ -118,7 +118,12 @@ pub fn run_bare(argv: &[OsString], inherited: Option<Inherited>) -> Exit {
     let mut command = Command::new(&argv[0]);
     command.args(&argv[1..]);
     // SAFETY: `restore` is async-signal-safe.
-    unsafe { command.pre_exec(move || Ok(inherited.iter().for_each(Inherited::restore))) };
+    unsafe {
+        command.pre_exec(move || {
+            inherited.iter().for_each(Inherited::restore);
+            Ok(())
+        })
+    };
     Exit::of_failed_start(&command.exec())
 }
 
