@@ -62,7 +62,9 @@ impl Reader {
             // A blank line, which only its prefix brought here.
             return open || stream.raised.is_some();
         }
-        if let Some(frame) = parse_frame(message, open) {
+        if let Some((traceback, row)) = stream.open.as_mut().zip(message.strip_prefix("│ ")) {
+            traceback.read_drawn(row);
+        } else if let Some(frame) = parse_frame(message, open) {
             self.read_frame(stream, &frame);
         } else if let Some(marker) = has_keyword.then(|| parse_marker(message)).flatten() {
             self.read_marker(stream, marker, seen);

@@ -16,7 +16,7 @@ pub(crate) use describe::is_warning;
 pub(crate) use divergence::{Divergence, Streak};
 pub(crate) use incident::{Clock, Incident, SURVIVAL_STEPS, Weight, shape_of, time_in};
 pub(crate) use metrics::Measure;
-pub(crate) use prefix::leading_digits;
+pub(crate) use prefix::{Parts, leading_digits};
 pub(crate) use torchrun::Table;
 
 use crate::Rules;
@@ -26,7 +26,6 @@ use describe::{context_line, describe, is_last_word, lead_in, weigh};
 use divergence::Sighting;
 use incident::Incidents;
 use metrics::Reading;
-use prefix::Parts;
 use traceback::Stream;
 
 /// After an incident every line is read, to see whether the job goes on: for this many steps,

@@ -39,7 +39,7 @@ impl FrameText<'_> {
     }
 }
 
-/// `in_traceback` admits rich's and IPython's forms, which are too loose to trust elsewhere.
+/// `in_traceback` admits IPython's form, which is too loose to trust elsewhere.
 pub(crate) fn parse_frame(message: &str, in_traceback: bool) -> Option<FrameText<'_>> {
     if let Some((file, rest)) = split_plain_frame(message) {
         let number = leading_digits(rest);
@@ -54,11 +54,12 @@ pub(crate) fn parse_frame(message: &str, in_traceback: bool) -> Option<FrameText
             dumped: rest.starts_with(" in "),
         });
     }
-    let drawn = message
-        .strip_prefix("│ ")
-        .or_else(|| message.strip_prefix("File "))
-        .filter(|_| in_traceback)?;
-    let (place, function) = drawn.split_once(" in ")?;
+    parse_heading(message.strip_prefix("File ").filter(|_| in_traceback)?)
+}
+
+/// `file:line in function`, as rich and IPython write it.
+pub(crate) fn parse_heading(heading: &str) -> Option<FrameText<'_>> {
+    let (place, function) = heading.split_once(" in ")?;
     let (file, number) = place
         .trim_end_matches(',')
         .rsplit_once(':')

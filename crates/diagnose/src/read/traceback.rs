@@ -1,7 +1,7 @@
 //! Follows the tracebacks of one process, and reduces each chain of exceptions to its root.
 
 use super::incident::{Incident, Weight};
-use super::python::{FrameText, Link};
+use super::python::{FrameText, Link, parse_heading};
 use crate::text::shorten;
 use crate::{Frame, printable};
 
@@ -22,11 +22,31 @@ pub(crate) struct Traceback {
     pub expects_source: bool,
     /// rich wraps the exception's message at the terminal's width.
     pub drawn: bool,
+    /// The start of a frame's heading, which rich continues on the next line.
+    pub folded: String,
     /// What to report if the log ends here.
     pub unfinished: Option<Incident>,
 }
 
 impl Traceback {
+    /// Reads a line of rich's box, where a frame's heading may be folded at any character.
+    pub fn read_drawn(&mut self, row: &str) {
+        let row = row.trim_end_matches(['│', ' ']);
+        if row.is_empty() || row.starts_with([' ', '❱', '╭', '│', '╰']) {
+            return self.folded.clear();
+        }
+        let mut heading = std::mem::take(&mut self.folded);
+        if heading.ends_with(" in") || row == "in" || row.starts_with("in ") {
+            heading.push(' ');
+        }
+        heading.push_str(row);
+        match parse_heading(&heading) {
+            Some(frame) => self.add_frame(&frame),
+            None if heading.len() < FRAMES_KEPT => self.folded = heading,
+            None => {}
+        }
+    }
+
     pub fn add_frame(&mut self, frame: &FrameText) {
         self.uncaught |= self.frames.is_empty() && frame.is_outermost();
         self.expects_source = true;

@@ -1,0 +1,142 @@
+"""`gpualert explain` and `gpualert.explain()`: what they read and what they give."""
+
+import gzip
+import json
+import lzma
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gpualert import explain
+from support.command import gpualert
+
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+BAR = "\r 40%|████  | 4/10 [00:01<00:02,  3.1it/s]"
+
+
+@pytest.fixture
+def log(raised, steps):
+    path = Path("job.log")
+    path.write_text(steps(1, 20) + raised(OOM, prefix="[rank3]: "))
+    return path
+
+
+def verdicts(*arguments, **options):
+    result = gpualert("explain", "--json", *arguments, **options)
+    assert (result.returncode, result.stderr) == (0, "")
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def each_line(form):
+    return lambda text: "".join(form.format(line) for line in text.splitlines()).encode()
+
+
+def test_the_verdict_for_a_person(log):
+    lines = gpualert("explain", log).stdout.splitlines()
+    assert lines[0] == "CUDA out of memory, rank 3"
+    assert lines[1].split(maxsplit=2) == ["line", "26", OOM]
+    assert lines[2].split() == ["your", "code", "/proj/train.py:41", "in", "main"]
+    assert "Asked for 2.00 GiB." in lines[3]
+
+
+def test_python_gets_what_the_command_prints(log):
+    verdict = explain(log, exit_code=1)
+    assert verdict == explain(str(log), 1) == explain(log.read_bytes(), 1)
+    assert [verdict.to_json()] == verdicts("--exit-code", 1, log)
+    assert f"{verdict}\n" == gpualert("explain", "--exit-code", 1, log).stdout
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        pytest.param(each_line("{}\r\n"), id="crlf"),
+        pytest.param(each_line("\x1b[1;31m{}\x1b[0m\n"), id="colour"),
+        pytest.param(each_line(BAR + "\r{}\n"), id="progress bar"),
+        pytest.param(each_line(BAR + "{}\n"), id="unfinished progress bar"),
+        pytest.param(each_line("2025-03-01T10:00:00.123456Z {}\n"), id="kubectl"),
+        pytest.param(each_line("[2025-03-01 10:00:00] {}\n"), id="timestamp"),
+        pytest.param(each_line(" 0: {}\n"), id="srun label"),
+        pytest.param(each_line("[default3]:{}\n"), id="torchrun tee"),
+        pytest.param(lambda text: text.encode("utf-16"), id="utf-16"),
+        pytest.param(lambda text: b"\xfe\x00\xc3" + text.encode(), id="invalid utf-8"),
+        pytest.param(lambda text: b"x" * 3_000_000 + text.encode(), id="long line"),
+        pytest.param(lambda text: text.encode().rstrip(), id="no final newline"),
+        pytest.param(lambda text: gzip.compress(text.encode()), id="gzip"),
+    ],
+)
+def test_the_form_of_a_log_changes_nothing(log, rewrite):
+    Path("other").write_bytes(rewrite(log.read_text()))
+    plain, other = verdicts(log, "other")
+    for field in "cause", "evidence", "exception", "frame", "rank", "advice":
+        assert other[field] == plain[field]
+
+
+@pytest.mark.parametrize("arguments", [[], ["-"]])
+def test_standard_input(log, arguments):
+    assert verdicts(*arguments, input=log.read_text()) == verdicts(log)
+
+
+def test_one_object_for_each_log_in_order(log):
+    Path("empty.log").touch()
+    found = [(each["source"], each["cause"]) for each in verdicts("empty.log", log)]
+    assert found == [("empty.log", "none"), ("job.log", "cuda_oom")]
+
+
+def test_a_negative_exit_code_is_a_signal():
+    assert verdicts("--exit-code", -11, input="")[0]["cause"] == "segfault"
+
+
+def test_together_names_the_first_log_to_fail(raised):
+    for rank in range(4):
+        echo = "RuntimeError: Connection closed by peer [10.0.0.2]:41"
+        Path(f"rank{rank}.log").write_text(raised(OOM if rank == 2 else echo))
+    [verdict] = verdicts("--together", *sorted(Path().glob("rank*.log")))
+    assert (verdict["cause"], verdict["rank"], verdict["source"]) == ("cuda_oom", 2, "rank2.log")
+    assert [echo["count"] for echo in verdict["echoes"]] == [3]
+
+
+def test_together_goes_by_time_stamps(raised):
+    Path("a.log").write_text(raised("KeyError: 'x'", prefix="2025-03-01 10:00:09 "))
+    Path("b.log").write_text(raised(OOM, prefix="2025-03-01 10:00:02 "))
+    assert verdicts("--together", "a.log", "b.log")[0]["source"] == "b.log"
+
+
+def test_a_jobs_text_cannot_drive_the_terminal(raised):
+    log = raised("ValueError: a\x1b]0;title\x07b\x1b[2Jc\x08\u202ed")
+    shown = gpualert("explain", input=log).stdout
+    assert "ValueError: abcd" in shown
+    assert shown.replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (None, "No such file"),
+        (lzma.compress(b"fine\n"), "xzcat"),
+        (gzip.compress(b"fine\n" * 1000)[:-12], "cut short"),
+    ],
+    ids=["missing", "xz", "cut gzip"],
+)
+def test_an_unreadable_log_is_not_called_healthy(log, content, reason):
+    if content:
+        Path("bad").write_bytes(content)
+    result = gpualert("explain", "--json", "bad", log)
+    assert result.returncode == 2
+    assert result.stderr.startswith("gpualert: cannot read bad: ")
+    assert reason in result.stderr
+    assert json.loads(result.stdout)["source"] == "job.log"
+    with pytest.raises(OSError if content else FileNotFoundError):
+        explain("bad")
+
+
+def test_a_wrong_flag_gets_one_line():
+    result = gpualert("explain", "--exit-code", "often")
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+
+
+def test_the_stub_matches_the_extension():
+    command = [sys.executable, "-m", "mypy.stubtest", "gpualert._core"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr

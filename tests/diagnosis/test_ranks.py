@@ -1,0 +1,109 @@
+"""The first process to fail, among the echoes of the others and of their launcher."""
+
+from itertools import chain
+from pathlib import Path
+
+import pytest
+
+from gpualert import explain
+from gpualert.diagnosis import diagnose, overrule
+
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+PEER_LOST = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.2]:41"
+WATCHDOG = "[Rank 0] Watchdog caught collective operation timeout: WorkNCCL(OpType=ALLREDUCE)\n"
+SLURM = "slurmstepd: error: *** JOB 71 ON gpu3 CANCELLED AT 2025-02-01T10:00:00"
+
+
+def torchrun_report(exit_code, rank, local_rank):
+    return f"""\
+W0201 10:00:01.000 api.py:897] Sending process 70 closing signal SIGTERM
+E0201 10:00:02.000 api.py:869] failed (exitcode: {exit_code}) local_rank: {local_rank} (pid: 71)
+Traceback (most recent call last):
+  File "/env/bin/torchrun", line 8, in <module>
+    sys.exit(main())
+torch.distributed.elastic.multiprocessing.errors.ChildFailedError:
+============================================================
+train.py FAILED
+------------------------------------------------------------
+Root Cause (first observed failure):
+[0]:
+  host      : gpu-07
+  rank      : {rank} (local_rank: {local_rank})
+  exitcode  : {exit_code} (pid: 71)
+============================================================
+"""
+
+
+def test_the_first_rank_to_fail_though_an_echo_was_printed_first(raised):
+    echo, root = raised(PEER_LOST, prefix="[rank8]: "), raised(OOM, prefix="[rank9]: ")
+    verdict = explain((echo + root + WATCHDOG + torchrun_report(1, 9, 1)).encode(), 1)
+    assert (verdict.cause, verdict.rank, verdict.host) == ("cuda_oom", 9, "gpu-07")
+    assert verdict.first_hand
+    assert "Connection closed by peer" in verdict.echoes[0].text
+
+
+def test_interleaved_tracebacks_keep_their_own_frames(raised):
+    echo = raised(PEER_LOST, prefix="[rank0]: ").splitlines(keepends=True)
+    root = raised("KeyError: 'x'", prefix="[rank1]: ").replace("41", "55").splitlines(keepends=True)
+    verdict = explain("".join(chain(*zip(echo, root, strict=True))).encode(), 1)
+    assert (verdict.cause, verdict.rank, verdict.frame.line) == ("traceback", 1, 55)
+
+
+@pytest.mark.parametrize(("exit_code", "cause"), [(-9, "oom_killer"), (-11, "segfault")])
+def test_a_rank_that_died_without_a_word(raised, exit_code, cause):
+    log = raised(PEER_LOST, prefix="[rank8]: ") + torchrun_report(exit_code, 10, 2)
+    verdict = explain(log.encode(), 1)
+    assert (verdict.cause, verdict.rank, verdict.host) == (cause, 10, "gpu-07")
+
+
+@pytest.mark.parametrize(
+    ("prefix", "report"),
+    [
+        (" 3: ", "srun: error: gpu4: task 3: Exited with exit code 1"),
+        ("", "srun: error: gpu4: task 3: Exited with exit code 1"),
+        ("[1,3]<stderr>:", "mpirun detected that one process exited with non-zero status"),
+        ("gpu4: [rank3]: ", "[ERROR] [launch.py:321] ['python'] exits with return code = 1"),
+        ("(VllmWorker rank=3 pid=9) ", "RuntimeError: Engine core initialization failed."),
+        ("(RayTrainWorker pid=9) [rank3]: ", "ray.exceptions.ActorDiedError: The actor died"),
+        ("", "[rank: 3] Child process with PID 9 terminated with code 1. Forcefully terminating"),
+    ],
+)
+def test_launchers_name_the_rank(raised, prefix, report):
+    verdict = explain(f"{raised(OOM, prefix=prefix)}{report}\n".encode(), 1)
+    assert (verdict.cause, verdict.rank) == ("cuda_oom", 3)
+
+
+def test_a_timeout_alone_is_second_hand():
+    verdict = explain((WATCHDOG + torchrun_report(-6, 0, 0)).encode(), 1)
+    assert (verdict.cause, verdict.first_hand, verdict.retry) == ("nccl", False, True)
+
+
+def test_the_time_limit_explains_the_signal_that_torchrun_got(raised):
+    signalled = raised("torch.distributed.elastic.SignalException: Process 9 got signal: 15")
+    assert explain(f"{signalled}{SLURM} DUE TO TIME LIMIT ***\n".encode(), 1).cause == "time_limit"
+
+
+def test_a_job_that_hung_after_a_failure_is_not_blamed_on_the_time_limit(raised):
+    log = f"{raised(OOM, prefix='[rank2]: ')}{SLURM} DUE TO TIME LIMIT ***\n"
+    assert explain(log.encode(), 143).cause == "cuda_oom"
+
+
+def test_a_failure_before_a_restart_is_not_the_cause(raised, steps):
+    log = raised(OOM) + steps(1, 300) + raised("ZeroDivisionError: division by zero")
+    assert explain(log.encode(), 1).cause == "div_zero"
+
+
+def test_a_log_without_an_error_is_named_when_the_others_wait(steps):
+    for rank in range(4):
+        Path(f"rank{rank}.log").write_text(steps(1, 5) + ("" if rank == 2 else WATCHDOG))
+    verdict = diagnose(sorted(Path().glob("rank*.log")), 1)
+    assert verdict["cause"] == "nccl"
+    assert "no error in rank2.log" in verdict["advice"]
+
+
+def test_the_scheduler_overrules_only_second_hand_verdicts(raised):
+    own, echo = diagnose([raised(OOM).encode()], 1), diagnose([WATCHDOG.encode()], 1)
+    assert overrule(own, "node_failure", "NODE_FAIL") == own
+    overruled = overrule(echo, "node_failure", "NODE_FAIL")
+    assert overruled["cause"] == "node_failure"
+    assert "Watchdog" in overruled["echoes"][0]["text"]
