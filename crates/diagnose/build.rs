@@ -64,11 +64,12 @@ fn write_rule(rule: &RuleEntry) -> String {
     };
     format!(
         "Rule {{ id: Borrowed({id:?}), cause: Borrowed({:?}), role: Role::{:?}, \
-         pattern: Borrowed({pattern:?}), within: {}, advice: {}, retry: {:?}, \
-         keywords: Borrowed(b\"{}\") }},\n",
+         pattern: Borrowed({pattern:?}), within: {}, explains: Borrowed({:?}), \
+         advice: {}, retry: {:?}, keywords: Borrowed(b\"{}\") }},\n",
         rule.cause.as_deref().unwrap_or("unknown"),
         rule.role,
         optional(&rule.within),
+        rule.explains.join(" "),
         optional(&rule.advice),
         rule.retry,
         keywords.join(&b'\n').escape_ascii(),

@@ -99,6 +99,13 @@ def test_the_place_tells_one_timeout_from_another(raised, inside, cause):
     assert explain(raised("TimeoutError: timed out", inside).encode(), 1).cause == cause
 
 
+def test_a_warning_explains_a_failure_until_training_outlives_it(raised, steps):
+    warning = "A GPU with sm_90 is not compatible with the current PyTorch installation.\n"
+    failure = raised("RuntimeError: cuDNN error: CUDNN_STATUS_EXECUTION_FAILED")
+    assert explain((warning + failure).encode(), 1).cause == "cuda_setup"
+    assert explain((warning + steps(1, 20) + failure).encode(), 1).cause == "cuda_runtime"
+
+
 @pytest.mark.parametrize(
     ("asked", "allocated", "idle", "reason"),
     [

@@ -25,6 +25,8 @@ DIVERGED = [
     "iteration {n}/900 | consumed samples: 4096 | grad norm: nan | number of nan iterations: 0",
     "\r 40%|████  | {n}/90 [00:01<00:02,  3.1it/s, loss=nan]",
     "{n}/90 [====>.....] - ETA: 3s - loss: nan - accuracy: 0.1000",
+    "Average loss for epoch {n}: nan",
+    "train epoch[{n}] loss:nan: 100%|████| 10/10",
     "step {n} loss tensor(inf, device='cuda:0')",
 ]
 

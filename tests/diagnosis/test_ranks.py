@@ -88,6 +88,17 @@ def test_a_job_that_hung_after_a_failure_is_not_blamed_on_the_time_limit(raised)
     assert explain(log.encode(), 143).cause == "cuda_oom"
 
 
+@pytest.mark.parametrize("exit_code", [137, None])
+def test_a_job_may_train_on_between_the_time_limit_and_sigkill(steps, exit_code):
+    log = f"{steps(1, 20)}{SLURM} DUE TO TIME LIMIT ***\nReceived SIGTERM\n{steps(21, 60)}"
+    assert explain(log.encode(), exit_code).cause == "time_limit"
+
+
+def test_a_requeued_job_that_trains_again_is_healthy(steps):
+    log = f"{steps(1, 20)}{SLURM} DUE TO PREEMPTION ***\n{steps(21, 60)}"
+    assert explain(log.encode()).cause == "none"
+
+
 def test_a_failure_before_a_restart_is_not_the_cause(raised, steps):
     log = raised(OOM) + steps(1, 300) + raised("ZeroDivisionError: division by zero")
     assert explain(log.encode(), 1).cause == "div_zero"

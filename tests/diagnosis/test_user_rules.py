@@ -84,6 +84,7 @@ def test_a_pattern_without_a_keyword_names_rank_and_host(rules, steps):
         ("cause = 'nccl'\npatern = 'words'", 4, "unknown field `patern`"),
         ("cause = 'nccl'\npattern = 'words'\nrole = 'grave'", 5, "unknown variant `grave`"),
         ("cause = 'nccl'\npattern = 'words'\nmatches = ['word']", 5, "does not match"),
+        ("cause = 'nccl'\npattern = 'words'\nexplains = ['nickel']", 5, "unknown cause"),
         ("pattern = 'words'", 2, "no `cause`"),
         ("enabled = false", 2, "no built-in rule"),
     ],

@@ -1,6 +1,5 @@
 //! The reader's handling of lines that belong to tracebacks, which processes may interleave.
 
-use super::Reader;
 use super::describe::{describe, lead_in, weigh};
 use super::divergence::Sighting;
 use super::incident::{Incident, Weight};
@@ -8,6 +7,7 @@ use super::python::{
     ExceptionText, FrameText, Link, Marker, is_source, parse_exception, parse_frame, parse_marker,
 };
 use super::traceback::{Stream, Traceback, resolve_chain, to_frame};
+use super::{Reader, WATCHED_STEPS};
 use crate::rules::{Role, Subject};
 use crate::text::shorten;
 
@@ -136,7 +136,7 @@ impl Reader {
                     unfinished,
                     ..Traceback::default()
                 });
-                self.watching = Some(self.clock);
+                self.watch(WATCHED_STEPS);
             }
         }
     }
@@ -190,7 +190,7 @@ impl Reader {
         stream.raised = Some(incident);
         (stream.frames, stream.drawn) = (traceback.frames, traceback.drawn);
         stream.message = parts.line[exception.at..].trim_end().into();
-        self.watching = Some(self.clock);
+        self.watch(WATCHED_STEPS);
     }
 
     /// A later line of an exception's message may name the cause that its first line did not.

@@ -89,8 +89,7 @@ impl<'a> Parser<'a> {
     fn read_word(&mut self, word: &'a str, after: &str) {
         self.counting = false;
         match word {
-            // In `loss is nan: False` it is a question.
-            "nan" | "inf" | "infinity" if after.starts_with([':', '?', '=']) => self.name = None,
+            "nan" | "inf" | "infinity" if is_question(after) => self.name = None,
             "nan" | "inf" | "infinity" => match self.name.take() {
                 Some(name) => self.record(name, false),
                 None => self.unnamed_nans += usize::from(word == "nan"),
@@ -102,7 +101,7 @@ impl<'a> Parser<'a> {
                 self.record(Name::Loss(Measure::Loss), self.unnamed_nans == 0);
             }
             "is" | "was" | "became" | "value" | "tensor" | "array" | "np" | "float32"
-            | "float64" | "at" | "after" => return,
+            | "float64" | "at" | "after" | "for" | "in" | "function" => return,
             "avg" | "mean" | "total" | "train" if self.name.is_some() => {}
             _ => {
                 self.reading.skipped |= matches!(word, "skipping" | "skip" | "overflow");
@@ -170,6 +169,12 @@ impl<'a> Parser<'a> {
         }
         self.reading
     }
+}
+
+/// As in `loss is nan: False`. The colon that tqdm puts before its bar asks nothing.
+fn is_question(after: &str) -> bool {
+    let bar = after.trim_start_matches(|each: char| ": ".contains(each) || each.is_ascii_digit());
+    after.starts_with([':', '?', '=']) && !bar.starts_with("%|")
 }
 
 fn is_remark(line: &str) -> bool {

@@ -32,6 +32,8 @@ use traceback::Stream;
 pub(crate) const WATCHED_STEPS: u64 = 200;
 /// or for this many lines, which then count as that many steps.
 const WATCHED_LINES: u64 = 5000;
+/// After a warning or a hint, which a few steps are enough to outlive.
+const WATCHED_STEPS_AFTER_HINT: u64 = 2 * SURVIVAL_STEPS;
 /// Lines of context kept after the evidence.
 const LINES_AFTER: u64 = 2;
 
@@ -45,6 +47,8 @@ pub(crate) struct Reader {
     streams: Vec<Stream>,
     /// The clock at the latest incident, while the job is being watched after it.
     watching: Option<Clock>,
+    /// The count of steps at which that ends.
+    watched_until: u64,
     last_step: Option<u64>,
     /// The number of the latest line that said an error was handled.
     handled_at: Option<u64>,
@@ -63,6 +67,7 @@ impl Reader {
             incidents: Incidents::default(),
             streams: Vec::new(),
             watching: None,
+            watched_until: 0,
             last_step: None,
             handled_at: None,
             candidates: Vec::new(),
@@ -132,7 +137,10 @@ impl Reader {
                     self.clock,
                 );
                 incident.rank = incident.rank.or(self.table.current_rank());
-                self.watching = Some(self.clock);
+                self.watch(match weight {
+                    Weight::Warning | Weight::Hint => WATCHED_STEPS_AFTER_HINT,
+                    _ => WATCHED_STEPS,
+                });
                 self.incidents.add(incident);
             }
             None => self.count_progress(&reading),
@@ -149,6 +157,11 @@ impl Reader {
             .filter(|found| self.rules.rule(found.rule).role == Role::Exception)
     }
 
+    fn watch(&mut self, steps: u64) {
+        self.watching = Some(self.clock);
+        self.watched_until = self.watched_until.max(self.clock.steps + steps);
+    }
+
     fn count_progress(&mut self, reading: &Reading) {
         let Some(since) = self.watching else { return };
         self.clock.plain += 1;
@@ -156,10 +169,9 @@ impl Reader {
             self.clock.steps += 1;
             self.last_step = reading.step;
         }
-        if self.clock.steps - since.steps >= WATCHED_STEPS
-            || self.clock.plain - since.plain >= WATCHED_LINES
+        if self.clock.steps >= self.watched_until || self.clock.plain - since.plain >= WATCHED_LINES
         {
-            self.clock.steps = since.steps + WATCHED_STEPS;
+            self.clock.steps = self.watched_until;
             self.watching = None;
         }
     }

@@ -53,6 +53,8 @@ pub struct RuleEntry {
     pub pattern: Option<String>,
     #[serde(default, deserialize_with = "join_alternatives")]
     pub within: Option<String>,
+    #[serde(default)]
+    pub explains: Vec<String>,
     pub advice: Option<String>,
     pub retry: Option<bool>,
     pub enabled: Option<bool>,

@@ -34,6 +34,8 @@ pub(crate) struct Rule {
     pattern: Text,
     /// A pattern that a frame of the exception's traceback must match.
     within: Option<Text>,
+    /// The causes, between spaces, that a mere hint by this rule displaces.
+    explains: Text,
     pub advice: Option<Text>,
     pub retry: Option<bool>,
     /// One a line. A rule without any is tried on every line.
@@ -79,6 +81,10 @@ struct Index {
 }
 
 impl Rule {
+    pub fn explains(&self, cause: &str) -> bool {
+        self.explains.split(' ').any(|known| known == cause)
+    }
+
     fn needs_exception(&self) -> bool {
         matches!(self.role, Role::Exception | Role::Generic)
     }

@@ -32,7 +32,9 @@ fn every_rule_is_complete() {
     for (entry, rule) in entries().iter().zip(RULES) {
         let id = &entry.id;
         assert!(ids.insert(id.clone()), "{id} is there twice");
-        assert!(rules.cause(&rule.cause).is_some(), "{id}: unknown cause");
+        for cause in entry.cause.iter().chain(&entry.explains) {
+            assert!(rules.cause(cause).is_some(), "{id}: no cause {cause}");
+        }
         assert!(!entry.matches.is_empty(), "{id} has no `matches`");
         assert!(!entry.rejects.is_empty(), "{id} has no `rejects`");
         for pattern in std::iter::once(&rule.pattern).chain(&rule.within) {

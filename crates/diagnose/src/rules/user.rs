@@ -148,6 +148,9 @@ impl Rules {
         {
             return Err(fault("within", "`within` is not a regular expression"));
         }
+        if let Some(cause) = entry.explains.iter().find(|id| self.cause(id).is_none()) {
+            return Err(fault("explains", format!("unknown cause `{cause}`")));
+        }
         let cause = match entry.cause {
             Some(cause) if cause == "none" => {
                 return Err(fault("cause", "for a harmless line, use role = \"ignore\""));
@@ -169,6 +172,7 @@ impl Rules {
             role: entry.role,
             pattern: pattern.into(),
             within: entry.within.map(Into::into),
+            explains: entry.explains.join(" ").into(),
             advice: entry.advice.map(Into::into),
             retry: entry.retry,
             keywords: keywords.join(&b'\n').into(),

@@ -1,0 +1,87 @@
+//! Finds the rank and the host that failed first.
+
+use super::Case;
+use crate::read::{Incident, Weight, leading_digits};
+
+impl Case<'_> {
+    /// The root's own labels, else those of its repeats, else whom the launcher blames.
+    pub(super) fn find_culprit(&self, root: &Incident) -> (Option<u32>, Option<String>) {
+        let workers = &self.reader.table.workers;
+        let later = || self.standing().filter(|other| other.order > root.order);
+        let repeat = later()
+            .filter(|other| other.cause == root.cause && other.exception.is_some())
+            .find_map(|other| other.rank);
+        // torchrun's "failed (exitcode …) local_rank: N" needs its table to become a global rank.
+        let globally = |incident: &Incident| {
+            let local = incident
+                .rank
+                .filter(|_| incident.evidence.text.contains("local_rank"));
+            workers
+                .iter()
+                .find(|worker| worker.blamed && Some(worker.local_rank) == local)
+                .map(|worker| worker.rank)
+                .or(incident.rank)
+        };
+        let announced = self.standing().filter(|other| {
+            other.weight == Weight::Summary
+                && other.order < root.order
+                && root.order - other.order < 200
+        });
+        let reports = || {
+            later().filter(|other| {
+                other.weight < Weight::Generic
+                    && other.cause != "nccl"
+                    && other.cause != "cancelled"
+            })
+        };
+        let whole_job = matches!(
+            &*root.cause,
+            "time_limit" | "preempted" | "cancelled" | "node_failure"
+        );
+        let blamed = || {
+            let first_repeat = later()
+                .filter(|other| other.cause == root.cause)
+                .find_map(globally);
+            let by_launcher = announced
+                .chain(reports())
+                .filter(|other| other.weight > Weight::Warning)
+                .find_map(globally);
+            first_repeat.or(by_launcher).or(workers
+                .iter()
+                .find(|worker| worker.blamed)
+                .map(|worker| worker.rank))
+        };
+        let rank = globally(root)
+            .or(repeat)
+            .or_else(|| (!whole_job).then(blamed)?)
+            .or_else(|| self.has_launcher().then(|| implied_rank(root))?);
+        let listed = workers
+            .iter()
+            .find(|worker| Some(worker.rank) == rank)
+            .and_then(|worker| worker.host.clone());
+        let reported = || {
+            later()
+                .filter(|other| other.rank == rank && !whole_job)
+                .find_map(|other| other.host.clone())
+        };
+        (rank, root.host.clone().or(listed).or_else(reported))
+    }
+
+    fn has_launcher(&self) -> bool {
+        self.standing().any(|incident| {
+            incident.weight == Weight::Summary
+                && incident.rule.is_some()
+                && incident.exception.is_none()
+        })
+    }
+}
+
+/// Under a launcher that labels nothing: rank 0 opens the rendezvous port, and rank N uses GPU N.
+fn implied_rank(root: &Incident) -> Option<u32> {
+    let text = &root.evidence.text;
+    match &*root.cause {
+        "rendezvous" => text.contains("already in use").then_some(0),
+        "cuda_oom" => leading_digits(text.split_once("GPU ")?.1).parse().ok(),
+        _ => None,
+    }
+}

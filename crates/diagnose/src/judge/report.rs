@@ -1,0 +1,111 @@
+//! Writes the verdict for what was chosen.
+
+use super::root::is_first_hand;
+use super::{Case, Finding, advice, status};
+use crate::read::{Incident, Streak, Weight, time_in};
+use crate::{Echo, Verdict};
+
+const ECHOES_KEPT: usize = 8;
+
+impl Case<'_> {
+    pub(super) fn report_streak(&self, streak: &Streak) -> Finding {
+        let plain = Verdict::plain(&self.reader.rules, "nan_loss");
+        let verdict = Verdict {
+            evidence: Some(streak.first.clone()),
+            context: streak.context.clone(),
+            rank: streak.rank,
+            echoes: self.list_echoes(None),
+            advice: format!("{} {}", advice::describe_streak(streak), plain.advice),
+            ..plain
+        };
+        Finding {
+            verdict,
+            weight: Some(Weight::Fatal),
+            time: time_in(&streak.first.text),
+        }
+    }
+
+    pub(super) fn report_incident(&self, root: &Incident) -> Finding {
+        let rules = &self.reader.rules;
+        let plain = Verdict::plain(rules, &root.cause);
+        let (rank, host) = self.find_culprit(root);
+        // A message printed on the way to an exception has that exception's place in the code.
+        let raised = || {
+            self.standing()
+                .filter(|other| other.cause == root.cause && other.order >= root.order)
+        };
+        let verdict = Verdict {
+            evidence: Some(root.evidence.clone()),
+            context: root.context.clone(),
+            exception: raised()
+                .find_map(|other| other.exception.clone())
+                .or(root.exception.clone()),
+            frame: root
+                .frame
+                .clone()
+                .or_else(|| raised().find_map(|other| other.frame.clone())),
+            rank,
+            host,
+            echoes: self.list_echoes(Some(root)),
+            first_hand: is_first_hand(root),
+            retry: root
+                .rule
+                .and_then(|rule| rules.rule(rule).retry)
+                .unwrap_or(plain.retry),
+            advice: advice::advise(rules, root, raised(), &plain.advice),
+            ..plain
+        };
+        Finding {
+            verdict,
+            weight: Some(root.weight),
+            time: root.time(),
+        }
+    }
+
+    pub(super) fn report_status(&self) -> Finding {
+        let rules = &self.reader.rules;
+        let mut verdict = match self.exit_code {
+            None | Some(0) => Verdict::plain(rules, "none"),
+            Some(code) => status::explain_status(rules, code),
+        };
+        verdict.echoes = self.list_echoes(None);
+        if verdict.cause == "none" {
+            // Worth a look even so: a pipe or a later command may have hidden the status.
+            verdict.echoes.retain(|echo| {
+                self.standing()
+                    .any(|incident| incident.uncaught && incident.evidence.line == echo.line)
+            });
+        }
+        Finding {
+            verdict,
+            weight: None,
+            time: None,
+        }
+    }
+
+    /// The errors of the same failure that were not taken for its cause.
+    fn list_echoes(&self, root: Option<&Incident>) -> Vec<Echo> {
+        let mut echoes: Vec<(&Incident, u64)> = Vec::new();
+        for incident in self
+            .standing()
+            .filter(|incident| !matches!(incident.weight, Weight::Warning | Weight::Hint))
+        {
+            let count =
+                incident.count - u64::from(root.is_some_and(|root| std::ptr::eq(root, incident)));
+            match echoes
+                .iter_mut()
+                .find(|(known, _)| known.shape == incident.shape)
+            {
+                _ if root.is_some_and(|root| root.shape == incident.shape) => {}
+                Some((_, total)) => *total += count,
+                None => echoes.push((incident, count)),
+            }
+        }
+        let to_echo = |(incident, count): (&Incident, u64)| Echo {
+            line: incident.evidence.line,
+            text: crate::text::shorten(&incident.evidence.text, 200),
+            count,
+        };
+        echoes.into_iter().take(ECHOES_KEPT).map(to_echo).collect()
+    }
+}
