@@ -57,6 +57,7 @@ def test_python_gets_what_the_command_prints(log):
         pytest.param(each_line(BAR + "{}\n"), id="unfinished progress bar"),
         pytest.param(each_line("2025-03-01T10:00:00.123456Z {}\n"), id="kubectl"),
         pytest.param(each_line("[2025-03-01 10:00:00] {}\n"), id="timestamp"),
+        pytest.param(each_line("[2025-03-01 10:00:00] INFO - {}\n"), id="relayed by a logger"),
         pytest.param(each_line(" 0: {}\n"), id="srun label"),
         pytest.param(each_line("[default3]:{}\n"), id="torchrun tee"),
         pytest.param(lambda text: text.encode("utf-16"), id="utf-16"),

@@ -149,7 +149,7 @@ fn gives_way(root: &Incident, later: &Incident) -> bool {
     complaint
         && is_survivable(root)
         && root.frame.is_none()
-        && root.rank.is_none()
+        && (root.rank.is_none() || root.rank == later.rank)
         && later.traced
         && later.uncaught
         && later.weight >= Weight::Generic

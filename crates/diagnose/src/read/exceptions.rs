@@ -154,7 +154,13 @@ impl Reader {
             .as_ref()
             .map_or(Role::Generic, |found| self.rules.rule(found.rule).role);
         let link = stream.link.take();
-        let Some(mut weight) = weigh(role, true, &parts.line[..exception.at]) else {
+        // A runner that relays its child's output logs even a fatal traceback as INFO.
+        let level = if traceback.uncaught {
+            ""
+        } else {
+            &parts.line[..exception.at]
+        };
+        let Some(mut weight) = weigh(role, true, level) else {
             return;
         };
         // A library's "retrying" may well be the last line before the program's own crash.
