@@ -40,7 +40,8 @@ CASES = {
     "requeue": (SLEEP, [], REQUEUE),
     "requeue, accounted, no output": (SLEEP, ["-o/dev/null"], REQUEUE),
     "requeue, step": (f"[ $SLURM_RESTART_COUNT ] && exit; {SLEEP}", THREE_NODES, REQUEUE),
-    "node failure": (SLEEP, ["--partition=frail"], NODE_DOWN),
+    "node failure, step": (SLEEP, ["--partition=frail", "-N2", "-n3", "--no-requeue"], None),
+    "node failure": (SLEEP, ["--partition=frail", "--nodelist=frail"], NODE_DOWN),
     "preemption": (SAVE, ["--partition=low", "--exclusive"], None),
     "preemption, accounted, no output": (SLEEP, ["-plow", "--exclusive", "-o/dev/null"], None),
     "suspension": (SLEEP, [], ("scontrol", "suspend", "{}")),
@@ -74,6 +75,7 @@ def cases(plain_cluster, accounting_cluster, make_site):
         ("requeue", "preempted", "was requeued"),
         ("requeue, accounted, no output", "preempted", "was requeued"),
         ("node failure", "node_failure", "--exclude=frail"),
+        ("node failure, step", "node_failure", "--exclude=frail "),
         ("preemption", "preempted", "was preempted"),
         ("preemption, accounted, no output", "preempted", "was preempted"),
         ("limit", "time_limit", "reached its time limit"),
@@ -99,6 +101,20 @@ def test_the_report_compares_what_was_requested_with_what_was_used(cases):
     assert re.search(r"Nodes +node0\d", body)
     assert re.search(r"Time +\w+ used of \d+m requested", body)
     assert re.search(r"Memory +\d+ MiB used of 300 MiB requested", body)
+
+
+@pytest.mark.parametrize(
+    ("name", "heading"),
+    [
+        ("limit", r"TIMED OUT .*\(\w+, node0\d, job"),
+        ("node failure, step", r"FAILED .*, frail, job"),
+    ],
+)
+def test_from_outside_the_same_endings_name_the_right_node(cases, name, heading):
+    site, job = cases[name]
+    site.read_mail(job)
+    apart = {"GPUALERT_HOME": str(site.folder / "elsewhere")}
+    assert re.match(heading, site.gpualert("slurm", job, "--dry-run", env=apart).stdout)
 
 
 @pytest.mark.parametrize("name", ["warning, saved", "warning, saved step"])

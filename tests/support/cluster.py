@@ -48,12 +48,12 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1,sched_min_interval=1000
 MailProg={gpualert}
 MessageTimeout=5
 KillWait=30
-ReturnToService=2
+ReturnToService=1
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 {nodes}
 PartitionName=main Nodes=node[01-03] Default=YES State=UP
-PartitionName=frail Nodes=frail State=UP
+PartitionName=frail Nodes=frail,node03 State=UP
 PartitionName=low Nodes=spare State=UP PriorityTier=1
 PartitionName=urgent Nodes=spare State=UP PriorityTier=2 PreemptMode=OFF
 """
@@ -94,7 +94,7 @@ def _own_network():
 
 class Cluster:
     """`main` is node01 to node03. `low` and `urgent` share the node `spare`, for preemption.
-    `frail` has one node of that name, for a test to take down.
+    `frail` has node03 and a node of its own name, for a test to take down.
 
     With `cgroups` it tracks processes as most real clusters do, with proctrack/cgroup.
     """
@@ -162,8 +162,7 @@ class Cluster:
         for node in NODES:
             (root / "spool" / node).mkdir(parents=True)
             self._spawn(node, "slurmd", "-D", "-N", node)
-        idle = ["idle"] * (len(NODES) + 1)
-        wait_until(lambda: _pause() or self.call("sinfo", "-hNo", "%T").split() == idle, 90)
+        wait_until(lambda: _pause() or set(self.call("sinfo", "-ho", "%T").split()) == {"idle"}, 90)
 
     def start_controller(self):
         """MailProg gets no variable of ours, so the controller has `root/etc` laid over /etc."""

@@ -119,3 +119,12 @@ def test_without_a_shared_home_there_is_no_flood_and_no_silence(
     finish(start_step(6, source, home_of=lambda task: tmp_path / f"node{task}"))
     subjects = [mail.subject for mail in mail_server.messages]
     assert len(subjects) <= 2 and any(subject in sent for sent in subjects), subjects
+
+
+def test_a_step_whose_wrappers_are_all_killed_is_reported_once(start_step, mail_server):
+    for wrapper in start_step(3):
+        os.killpg(wrapper.pid, signal.SIGKILL)
+        wrapper.wait()
+    gpualert("flush", env={"PATH": "/nowhere"})
+    assert "LOST" in mail_server.only().subject
+    assert "no exit status, and no error in the log" in mail_server.only().text_plain[0]

@@ -124,7 +124,8 @@ def _widen(
     if groups:
         more = f", and {text.counted(len(groups) - 1, 'other cause')}" if groups[1:] else ""
         headline = f"{failures:,} of {len(runs):,} tasks: {name_cause(groups[0][0].run)}{more}"
-    return story._replace(headline=headline).adding("Array", lines)
+    title = "Array" if endings[0].job.array else "Components"
+    return story._replace(headline=headline).adding(title, lines)
 
 
 def _describe_attempts(followed: Followed) -> list[str]:

@@ -107,7 +107,8 @@ def _explain(key: str, subject: str, given: Mapping[str, str]) -> Notification |
     verdict = story.run["verdict"]
     known = verdict and verdict["cause"] not in ("none", "unknown")
     cause = story.headline or (digest.name_cause(story.run) if known else "")
-    line = f"{subject}: {redact.Redactor([])(cause)}" if cause else subject
+    is_news = cause and f" {cause}," not in subject
+    line = f"{subject}: {redact.Redactor([])(cause)}" if is_news else subject
     return Notification(key, None, full.level, text.printable(line), full.summary, full.mail)
 
 

@@ -38,7 +38,7 @@ class NoAnswer(Exception):
 
 def ask(*command: str, seconds: float) -> str:
     """The output of one of Slurm's commands, free of the user's formats and filters."""
-    own = ("SQUEUE_", "SACCT_", "SSTAT_", "SCONTROL_")
+    own = ("SQUEUE_", "SINFO_", "SACCT_", "SSTAT_", "SCONTROL_")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(own)}
     # slurmctld gives its MailProg no PATH.
     environment.setdefault("PATH", "/usr/local/bin:/usr/bin:/bin")
@@ -120,6 +120,12 @@ def read_field(job_id: str, code: str) -> str:
     output = ask("squeue", *options, f"--jobs={job_id}", seconds=INSIDE_SECONDS)
     rows = _split(output, f"{_ROW}\n", ("id", "value"))
     return next((row["value"] for row in rows if row["id"] == job_id), "")
+
+
+def down_nodes(nodes: str) -> list[str]:
+    """Those of a job's nodes that are down now."""
+    options = ("--noheader", "--all", "--Node", "--states=down", "--format=%N")
+    return sorted(set(ask("sinfo", *options, f"--nodes={nodes}", seconds=INSIDE_SECONDS).split()))
 
 
 def own_id(slurm: Slurm) -> str:

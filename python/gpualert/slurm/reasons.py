@@ -98,4 +98,6 @@ def apply_word(run: Run, word: Word) -> Run:
     if verdict["cause"] == word.cause:
         verdict["title"] = word.title or verdict["title"]
         verdict["advice"] = word.advice or verdict["advice"]
+        if word.status != "failed":  # Slurm stops all alike, whichever logged it first.
+            verdict["rank"] = verdict["host"] = None
     return {**run, "status": word.status, "verdict": verdict}

@@ -16,6 +16,11 @@ def faulty_node(verdict: VerdictJson | None, nodes: str | None) -> str | None:
         return None
     if nodes and not set(nodes) & set("[,"):
         return nodes
+    if nodes and verdict["cause"] == "node_failure":
+        # Slurm's notice names the node that wrote it, which is one that still works.
+        with suppress(queries.NoAnswer):
+            if down := queries.down_nodes(nodes):
+                return ",".join(down)
     return verdict["host"] and verdict["host"].partition(".")[0]
 
 

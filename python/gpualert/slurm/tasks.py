@@ -176,6 +176,8 @@ def _blame(failed: list[int], step: Step) -> Run:
 
 def _vanished() -> VerdictJson:
     verdict = diagnose([b""], exit_code=1)
+    verdict["evidence"] = {"line": None, "text": "no exit status, and no error in the log"}
+    verdict["context"] = []
     verdict["title"] = "Killed without a word"
     verdict["advice"] = "This task and its wrapper were killed with SIGKILL, or their node died."
     return verdict

@@ -9,6 +9,7 @@ from gpualert.history.records import blank_run
 from gpualert.record import Run, VerdictJson
 from gpualert.slurm import outputs, reasons
 from gpualert.slurm.jobs import Job
+from gpualert.slurm.resubmit import faulty_node
 
 Logs = Mapping[str, outputs.Excerpt | None]
 """By path; None for a file that is to be read where it lies."""
@@ -82,7 +83,10 @@ def describe_job(job: Job, logs: Logs) -> Run:
         places = " or ".join(outputs.output_patterns(job)) or "the terminal of its srun"
         run["warnings"] = [f"The job's output could not be read. It should be in {places}."]
     if word:
-        return reasons.apply_word(run, word)
+        run = reasons.apply_word(run, word)
+        if job.state == "NODE_FAIL" and run["verdict"]:
+            run["verdict"]["host"] = faulty_node(run["verdict"], job.nodes)
+        return run
     if job.state == "COMPLETED":
         run["status"] = "diverged" if verdict["cause"] == "nan_loss" else "succeeded"
     else:
