@@ -1,6 +1,6 @@
 """A Slurm step of up to 1,000 tasks, simulated on one machine and one home.
 
-    pytest bench/test_many_tasks.py      # about 6 GB of memory
+    pytest bench/test_many_tasks.py      # minutes, with every core busy
 
 Each task is a real wrapper with the variables that srun would give it. All wait until the last
 has started, then end together. The peer is the same crowd under `--no-notify`, where the tasks
