@@ -69,4 +69,6 @@ def test_survival(benchmark, report, home, original, ending, way):
     benchmark.group = f"survival: {ending}"
     benchmark.pedantic(run, rounds=ROUNDS)
     report(whole_logs=f"{sum(whole)}/{len(whole)}")
-    assert all(whole) or way != "gpualert"
+    # Killed along with the job, any relay loses what is in its pipe at that instant.
+    if way == "gpualert" and "group" not in ending:
+        assert all(whole)
