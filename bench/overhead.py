@@ -42,13 +42,13 @@ def describe_machine(folder):
 
 def print_rows(table):
     work = table.work
-    for name, value in table.values.items():
-        ratio = f"{table.score(name):.3g} ×" if table.peer else ""
+    for name in table.values:
+        ratio = f"{works.three_digits(table.score(name))} ×" if table.peer else ""
         target = ""
         if (most := table.targets.get(name)) is not None:
             outcome = "met" if table.score(name) <= most else "**missed**"
             target = f"{most:g} {'×' if table.peer else table.unit}: {outcome}"
-        print(f"| {work} | {name} | {value:.3g} {table.unit} | {ratio} | {target} |", flush=True)
+        print(f"| {work} | {name} | {table.show(name)} | {ratio} | {target} |", flush=True)
         work = ""
 
 

@@ -16,7 +16,7 @@ def draw(tables, path):
         names, values = list(table.values), list(table.values.values())
         colors = [THEIRS if n == ORIGINAL else OURS if "gpualert" in n else PEER for n in names]
         bars = axes.barh(names, values, color=colors, height=0.65)
-        axes.bar_label(bars, [f"{value:.3g} {table.unit}" for value in values], padding=4)
+        axes.bar_label(bars, [table.show(name) for name in names], padding=4)
         axes.set_title(table.work.replace("`", '"'), loc="left", fontweight="bold", fontsize=11)
         axes.set(xlim=(0, max(values) * 1.3), xticks=[])
         axes.invert_yaxis()

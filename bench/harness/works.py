@@ -17,6 +17,10 @@ BINARY, PIP = "gpualert, binary", "gpualert, pip"
 JOBS = ROOT / "bench" / "jobs"
 
 
+def three_digits(value):
+    return f"{value:#.3g}" if value < 99.5 else f"{value:,.0f}"
+
+
 @dataclass
 class Table:
     work: str
@@ -27,6 +31,9 @@ class Table:
     """The entrant that the others are divided by."""
     targets: dict = field(default_factory=dict)
     """The most that is allowed, by entrant: a ratio, or without a peer a value."""
+
+    def show(self, name):
+        return f"{three_digits(self.values[name])} {self.unit}"
 
     def score(self, name):
         return self.values[name] / (self.values[self.peer] if self.peer else 1)

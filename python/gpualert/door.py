@@ -23,6 +23,10 @@ def main() -> None:
 
         _core.explain_command(arguments)
     elif command == ["_event"]:
+        import gc
+
+        # Importing is most of a short event's time, and makes no garbage.
+        gc.set_threshold(100_000)
         from gpualert.events import serve
 
         serve()

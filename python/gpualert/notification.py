@@ -1,14 +1,12 @@
 """What the report hands to delivery."""
 
-from dataclasses import dataclass
 from email.message import EmailMessage
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Level = Literal["info", "success", "warning", "failure"]
 
 
-@dataclass(frozen=True)
-class Notification:
+class Notification(NamedTuple):
     """One thing to tell the owner, already free of secrets."""
 
     key: str
