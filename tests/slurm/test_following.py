@@ -71,7 +71,9 @@ def test_an_array_is_one_digest_and_one_task_can_be_followed_alone(site):
 
 
 def test_a_requeued_job_is_followed_to_its_last_attempt(site):
-    script = f"[ $SLURM_RESTART_COUNT ] || {{ echo '{OOM_LINE}'; touch ready; sleep 600; }}; exit 7"
+    script = f"""[ $SLURM_RESTART_COUNT ] && exit 7
+trap 'sleep 0.5; echo Terminated; exit' TERM
+echo '{OOM_LINE}'; touch ready; while :; do sleep 600; done"""
     job = site.submit(script, "--open-mode=append")
     with ThreadPoolExecutor() as pool:
         following = pool.submit(site.gpualert, "slurm", job, "-i", "1")

@@ -15,6 +15,7 @@ Logs = Mapping[str, outputs.Excerpt | None]
 """By path; None for a file that is to be read where it lies."""
 LogReader = Callable[[Job], Logs]
 
+_MOST_LEFTOVERS = 8
 UNEXPLAINED = {
     "UNKNOWN": (
         "Outcome unknown",
@@ -78,7 +79,8 @@ def describe_job(job: Job, logs: Logs) -> Run:
     word = reasons.word_for(job.state, job)
     run["ended"] = started if job.state in UNEXPLAINED else float(job.ended or time.time())
     run["exit_code"] = job.exit_code or (0 if job.state == "COMPLETED" else None)
-    run["verdict"] = verdict = _diagnose(logs, exit_status(job) if not word else run["exit_code"])
+    judge = _diagnose_last_attempt if job.restarts and not word else _diagnose
+    run["verdict"] = verdict = judge(logs, run["exit_code"] if word else exit_status(job))
     if not logs and has_run(job):
         places = " or ".join(outputs.output_patterns(job)) or "the terminal of its srun"
         run["warnings"] = [f"The job's output could not be read. It should be in {places}."]
@@ -98,6 +100,22 @@ def describe_job(job: Job, logs: Logs) -> Run:
 
 def has_run(job: Job) -> bool:
     return bool(job.nodes)
+
+
+def _diagnose_last_attempt(logs: Logs, exit_code: int | None) -> VerdictJson:
+    """For a job that ended by itself after a requeue.
+
+    The attempt before it went on writing after Slurm's notice, about the signal that stopped it.
+    """
+    for _ in range(_MOST_LEFTOVERS):
+        verdict = _diagnose(logs, exit_code)
+        path = verdict["source"] or next(iter(logs), "")
+        excerpt, line = logs.get(path), verdict["evidence"] and verdict["evidence"]["line"]
+        if verdict["cause"] != "cancelled" or not excerpt or not line:
+            break
+        rest = b"".join(excerpt.data.split(b"\n", line)[line:])
+        logs = {**logs, path: excerpt._replace(data=b"\n" * line + rest)}
+    return verdict
 
 
 def _diagnose(logs: Logs, exit_code: int | None) -> VerdictJson:
