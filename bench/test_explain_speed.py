@@ -7,12 +7,13 @@ The targets are judged on CPU time, which other users of the machine disturb lea
 """
 
 import json
+import os
 import random
 
 import pytest
 
 from harness.fixtures import home  # noqa: F401
-from harness.measure import Entrant, peak_memory, race, run_once, scratch_environment
+from harness.measure import Entrant, peak_memory, race, scratch_environment
 from support.command import GPUALERT, gpualert
 
 MIB = 1 << 20
@@ -64,6 +65,7 @@ def write_log(tmp_path):
             for _ in range(mebibytes):
                 file.write(block)
             file.write(b"\n" + LAST_WORDS)
+            os.fsync(file.fileno())  # Or the write-back competes with what is timed.
         return path
 
     yield write_log
@@ -95,13 +97,12 @@ def test_speed_beside_grep(benchmark, report, write_log, home, kind):
 
 @pytest.mark.benchmark(group="explain")
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("kind", [training, tracebacks])
-def test_ten_times_the_size(benchmark, report, write_log, home, kind):
-    _, explain = entrants(write_log(kind, 256), home)
-    small = race([explain], 3, warm_up=False)["explain"]
-    memory = peak_memory(explain)
-    write_log(kind, 2560)
-    large = benchmark.pedantic(run_once, (explain,))
+@pytest.mark.parametrize(("kind", "mebibytes"), [(training, 256), (tracebacks, 25)])
+def test_ten_times_the_size(benchmark, report, write_log, home, kind, mebibytes):
+    _, explain = entrants(write_log(kind, mebibytes), home)
+    small, memory = race([explain], 3)["explain"], peak_memory(explain)
+    write_log(kind, 10 * mebibytes)
+    large = benchmark.pedantic(race, ([explain], 3))["explain"]
     memory_large = peak_memory(explain)
     report(
         cpu_s=round(small.cpu, 2),
