@@ -246,3 +246,8 @@ class Reply(TypedDict):
     verdict: VerdictJson | None
     slurm: Slurm | None
     """All three as corrected by Slurm's word; the core stores them."""
+
+
+def may_hide_failure(run: Run) -> bool:
+    """Exit status 0 after an error that nothing outlived, as from `python train.py; echo done`."""
+    return run["status"] == "succeeded" and bool(run["verdict"] and run["verdict"]["echoes"])

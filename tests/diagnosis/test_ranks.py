@@ -118,3 +118,22 @@ def test_the_scheduler_overrules_only_second_hand_verdicts(raised):
     overruled = overrule(echo, "node_failure", "NODE_FAIL")
     assert overruled["cause"] == "node_failure"
     assert "Watchdog" in overruled["echoes"][0]["text"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "rank", "host"),
+    [
+        ("srun: error: gpu3: task 3: Exited with exit code 1", 3, "gpu3"),
+        ("srun: error: gpu3: tasks 2-3: Exited with exit code 1", None, "gpu3"),
+        (torchrun_report(1, 9, 1).replace("gpu-07", "localhost"), 9, None),
+        (torchrun_report(1, 9, 1).replace("gpu-07", "localhost.localdomain"), 9, None),
+    ],
+)
+def test_no_rank_or_host_is_made_up(raised, ending, rank, host):
+    verdict = explain((raised("KeyError: 'lr'") + ending).encode(), 1)
+    assert (verdict.rank, verdict.host) == (rank, host)
+
+
+def test_slurmstepd_is_no_part_of_a_hosts_name():
+    log = b"slurmstepd-gpu3: error: Detected 1 oom_kill event in StepId=9.batch.\n"
+    assert explain(log, 1).host == "gpu3"

@@ -65,7 +65,8 @@ def test_a_dry_run_connects_nowhere(home, mail_server, web_server, send_event, w
 def test_unconfigured_it_prints_and_keeps_the_report_and_says_what_to_do(home, send_event):
     run = write_run(home)
     done = send_event(run)
-    assert Path(run["folder"], "report.txt").read_text().strip() in done.stderr
+    kept = Path(run["folder"], "report.txt").read_text().split("\n\n")
+    assert [part for part in kept if part not in done.stderr and "Last output" not in part] == []
     assert "gpualert config --init" in done.stderr
 
 

@@ -21,6 +21,21 @@ def test_the_readmes_example_prints_its_root_cause(home):
     assert done.returncode == 1 and "epoch 3 step 60" in done.stdout
     assert records(home)[0]["verdict"]["cause"] == "file_not_found"
     assert "FAILED train.py" in done.stderr and "gpualert config --init" in done.stderr
+    report = done.stderr.partition("FAILED train.py")[2]
+    assert "FileNotFoundError" in "".join(report.splitlines()[-10:])
+    assert "KeyError" not in report
+
+
+@pytest.mark.parametrize("script", ["{}; echo done", "{} 2>&1 | cat", "{} || true"])
+def test_a_failure_that_a_script_hides_is_pointed_out(home, mail_server, script):
+    write_config(home, email={"notify_on_success": False})
+    job = ["sh", "-c", script.format(f"{sys.executable} -c '1 / 0'")]
+    done = gpualert("run", "--", *job)
+    assert done.returncode == 0 and "pipefail" in done.stderr
+    mail = mail_server.only()
+    assert "the log ends in an error" in mail.subject
+    assert "ZeroDivisionError" in "".join(mail.text_plain[0].splitlines()[:5])
+    assert "pipefail" in gpualert("run", "--no-notify", "--", *job).stderr
 
 
 @pytest.mark.parametrize("security", ["plain", "starttls", "tls"])

@@ -234,7 +234,7 @@ pub fn show_outcome(run: &Run) {
     if let Some(verdict) = run
         .verdict
         .as_ref()
-        .filter(|_| run.status != Status::Succeeded)
+        .filter(|verdict| run.status != Status::Succeeded || !verdict.echoes.is_empty())
     {
         say::write(&format!(
             "\n{}\n\n",

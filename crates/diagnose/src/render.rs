@@ -15,10 +15,11 @@ impl Verdict {
             false => text.to_string(),
         };
         let headline = printable(&self.headline());
-        if self.cause == "none" {
+        let is_success = self.cause == "none";
+        if is_success && self.echoes.is_empty() {
             return paint("1;32", &headline);
         }
-        let mut lines = vec![paint("1;31", &headline)];
+        let mut lines = vec![paint(if is_success { "1;33" } else { "1;31" }, &headline)];
         let mut row = |label: &str, style: &str, text: &str| {
             for (index, part) in wrap(&printable(text)).iter().enumerate() {
                 let label = if index == 0 { label } else { "" };
@@ -55,7 +56,11 @@ impl Verdict {
             } else {
                 String::new()
             };
-            let label = if index == 0 { "set aside" } else { "" };
+            let label = match (index, is_success) {
+                (0, true) => "error",
+                (0, false) => "set aside",
+                _ => "",
+            };
             row(label, "2", &format!("{}{times}", shorten(&echo.text, 72)));
         }
         let more: u64 = self

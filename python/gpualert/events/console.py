@@ -27,14 +27,17 @@ def note(message: str) -> None:
     write(f"gpualert: {printable(message)}")
 
 
+def has_color() -> bool:
+    return os.isatty(2) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
 def show_verdict(run: Run) -> None:
     verdict = run["verdict"]
-    if verdict and verdict["cause"] != "none":
+    if verdict and (verdict["cause"] != "none" or verdict["echoes"]):
         from gpualert.diagnosis import render
 
-        color = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         with surviving("show the verdict"):
-            write(render(verdict, color=color and os.isatty(2)))
+            write("\n" + render(verdict, color=has_color()))
 
 
 @contextmanager

@@ -64,19 +64,18 @@ def build_report(story: Story, config: Config, files: bool = True) -> "Report":
     )
 
 
-def compose(story: Story, config: Config) -> tuple[Notification, str]:
-    """The notification and its text. If the report crashes or hangs, a plain one stands in."""
+def compose(story: Story, config: Config) -> tuple[Notification, "Report | None"]:
+    """The notification and its report. If that crashes or hangs, a plain notice stands in."""
     try:
         # After a SIGTERM, Slurm's SIGKILL is about 20 s away.
         with deadline(10 if story.kind == "terminating" else 25):
             report = build_report(story, config)
-            return report.notification(story.key), report.text()
+            return report.notification(story.key), report
     except (Exception, Overdue) as error:
         from gpualert.events.fallback import plain_notification
 
         console.note(f"could not build the full report ({type(error).__name__}: {error})")
-        notification = plain_notification(story, config, type(error).__name__)
-        return notification, notification.summary
+        return plain_notification(story, config, type(error).__name__), None
 
 
 def recall(run: Run, key: str) -> Story:

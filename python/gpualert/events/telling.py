@@ -9,6 +9,7 @@ from gpualert.config import Config
 from gpualert.events import console
 from gpualert.events.story import Story, compose
 from gpualert.history.records import add_notes, replace_file
+from gpualert.record import may_hide_failure
 
 ENDINGS = ("terminating", "finished", "lost")
 
@@ -26,7 +27,7 @@ def muted_by(story: Story, config: Config) -> str | None:
     """The setting that keeps this story from being sent. An alert counts as a failure."""
     if story.kind in ("started", "progress"):
         return None
-    if story.run["status"] == "succeeded":
+    if story.run["status"] == "succeeded" and not may_hide_failure(story.run):
         return None if config.email.notify_on_success else "notify_on_success"
     return None if config.email.notify_on_failure else "notify_on_failure"
 
@@ -35,18 +36,22 @@ def tell(
     story: Story,
     config: Config,
     on_spooled: Callable[[], None] | None = None,
-    show: Callable[[str], None] = console.write,
+    show: Callable[[str], None] | None = None,
 ) -> bool:
     """Send the story and say where it went, or `show` its report on a dry run or unconfigured.
 
+    By default the report is shown below the job's own output.
     Returns False if it was to be sent and is neither sent nor waiting.
     """
     options = story.run["options"]
-    notification, text = compose(story, config)
+    notification, report = compose(story, config)
+    text = report.text() if report else notification.summary
     kept = _keep(story, text)
     if not will_send(story, config):
-        if not options["quiet"]:
+        if show and not options["quiet"]:
             show(text)
+        elif not options["quiet"]:
+            console.write("\n" + (report.below_output(console.has_color()) if report else text))
         where = f" The report is in {kept}." if kept else ""
         if not is_dry(story, config):
             console.note(f"nothing was sent: set up delivery with `gpualert config --init`.{where}")

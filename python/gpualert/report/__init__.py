@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from gpualert import redact
 from gpualert.record import Alert, EventKind, Run
 from gpualert.report import outcome, setting, trouble
-from gpualert.report.document import Document, Part, Section, code, make_safe
+from gpualert.report.document import LAST_OUTPUT, Document, Part, Section, code, make_safe
 from gpualert.report.forms import Report
 from gpualert.report.gather import ENDINGS, Material
 from gpualert.report.heading import write_heading
@@ -69,7 +69,7 @@ def build(
     ends_badly = not explained and (
         kind == "alert" or run["status"] not in ("succeeded", "running")
     )
-    last_output = [Part("Last output", [code(*last)] if last else [], in_chat=ends_badly)]
+    last_output = [Part(LAST_OUTPUT, [code(*last)] if last else [], in_chat=ends_badly)]
     gpus = [setting.describe_gpus(run)]
     blames_gpu = kind == "alert" or bool(verdict and verdict["cause"].startswith(("cuda", "gpu")))
     parts = [

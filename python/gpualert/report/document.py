@@ -54,6 +54,10 @@ class Picture(NamedTuple):
 Block = Prose | Facts | Listing | Code | Picture
 
 
+EVIDENCE, ADVICE = "Evidence", "What to do"
+LAST_OUTPUT, ECHOES = "Last output", "Later errors, set aside as echoes"
+
+
 class Part(NamedTuple):
     title: str
     blocks: Sequence[Block]

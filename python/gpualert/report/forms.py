@@ -10,7 +10,16 @@ from gpualert.notification import Notification
 from gpualert.record import Run
 from gpualert.redact import Redactor
 from gpualert.report import outcome
-from gpualert.report.document import Document, Picture, Section, abridge
+from gpualert.report.document import (
+    ADVICE,
+    ECHOES,
+    EVIDENCE,
+    LAST_OUTPUT,
+    Document,
+    Picture,
+    Section,
+    abridge,
+)
 from gpualert.report.gather import Material
 from gpualert.report.mail import Enclosure, compose, shrink
 from gpualert.report.page import render_html
@@ -42,6 +51,14 @@ class Report:
 
     def text(self, color: bool = False) -> str:
         return render_text(self._unabridged(), color)
+
+    def below_output(self, color: bool) -> str:
+        """For the job's own terminal: without its last lines again, and with the cause last,
+        where the eye lands."""
+        document = self._unabridged()
+        parts = [part for part in document.parts if part.title not in (LAST_OUTPUT, ECHOES)]
+        parts.sort(key=lambda part: part.title in (EVIDENCE, ADVICE))
+        return render_text(document._replace(parts=parts), color)
 
     def html(self) -> str:
         """One self-contained page."""

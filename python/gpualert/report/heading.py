@@ -4,7 +4,7 @@ import time
 
 from gpualert import text
 from gpualert.notification import Level
-from gpualert.record import Alert, EventKind, Run
+from gpualert.record import Alert, EventKind, Run, may_hide_failure
 from gpualert.report.document import Heading
 
 _STATES: dict[str, tuple[str, Level]] = {
@@ -55,6 +55,8 @@ def write_heading(
         state, cause, level = kind.upper(), result, "info"
     elif kind == "lost":
         state, level = _STATES["lost"]
+    elif may_hide_failure(run):
+        cause, level = "but the log ends in an error", "warning"
     elif verdict and run["status"] in ("cancelled", "failed"):
         state, level = _SCHEDULER_STATES.get(verdict["cause"], (state, level))
 

@@ -1,8 +1,20 @@
 """The top of a report: what went wrong, the evidence for it, and what to do."""
 
 from gpualert import text
-from gpualert.record import Alert, EventKind, Run, VerdictJson
-from gpualert.report.document import Block, Code, Facts, Line, Part, Prose, code, facts
+from gpualert.record import Alert, EventKind, Run, VerdictJson, may_hide_failure
+from gpualert.report.document import (
+    ADVICE,
+    ECHOES,
+    EVIDENCE,
+    Block,
+    Code,
+    Facts,
+    Line,
+    Part,
+    Prose,
+    code,
+    facts,
+)
 
 _ALERT_ADVICE = {
     "nan": "A loss that stays NaN rarely recovers. Stop the job, and resume from an earlier "
@@ -43,22 +55,25 @@ def describe_trouble(run: Run, kind: EventKind, alert: Alert | None) -> list[Par
     evidence = verdict and verdict["evidence"]
     if run["status"] == "stopped" and not (evidence and "--stop-on" in evidence["text"]):
         opening.append(Prose("gpualert stopped the job, as --stop-on asks."))
+    if verdict and may_hide_failure(run):
+        errors = [Line(echo["text"], echo["line"], True) for echo in verdict["echoes"]]
+        opening += [Prose(verdict["advice"], urgent=True), Code(errors)]
     if not verdict or verdict["cause"] == "none":
         return [Part("", opening, in_chat=True)]
     return [
         Part("", opening, in_chat=True),
-        Part("Evidence", [*_quote_evidence(verdict), *_locate(run, verdict)], in_chat=True),
-        Part("What to do", _advise(run, verdict), in_chat=True),
+        Part(EVIDENCE, [*_quote_evidence(verdict), *_locate(run, verdict)], in_chat=True),
+        Part(ADVICE, _advise(run, verdict), in_chat=True),
     ]
 
 
 def describe_echoes(run: Run) -> Part:
-    echoes = run["verdict"]["echoes"] if run["verdict"] else []
+    echoes = run["verdict"]["echoes"] if run["verdict"] and not may_hide_failure(run) else []
     lines = [
         Line(echo["text"] + (f"  (×{echo['count']})" if echo["count"] > 1 else ""), echo["line"])
         for echo in echoes
     ]
-    return Part("Later errors, set aside as echoes", [Code(lines)] if lines else [])
+    return Part(ECHOES, [Code(lines)] if lines else [])
 
 
 def describe_attempts(run: Run) -> Part:
@@ -114,7 +129,7 @@ def _describe_alert(alert: Alert, recovered: bool) -> list[Part]:
             ("CPUs", f"{'busy' if cores >= 0.05 else 'idle'}, {cores:.1f} cores in use")
         )
     advice = Prose(_ALERT_ADVICE[alert["kind"]], urgent=True)
-    return [Part("Evidence", blocks, in_chat=True), Part("What to do", [advice], in_chat=True)]
+    return [Part(EVIDENCE, blocks, in_chat=True), Part(ADVICE, [advice], in_chat=True)]
 
 
 def _quote_evidence(verdict: VerdictJson) -> list[Block]:

@@ -64,7 +64,8 @@ impl Case<'_> {
                 .filter(|other| other.rank == rank && !whole_job)
                 .find_map(|other| other.host.clone())
         };
-        (rank, root.host.clone().or(listed).or_else(reported))
+        let host = root.host.clone().or(listed).or_else(reported);
+        (rank, host.as_deref().and_then(name_node))
     }
 
     fn has_launcher(&self) -> bool {
@@ -74,6 +75,12 @@ impl Case<'_> {
                 && incident.exception.is_none()
         })
     }
+}
+
+/// Some Slurm versions sign as `slurmstepd-NODE`. "localhost" tells the reader nothing.
+fn name_node(host: &str) -> Option<String> {
+    let node = host.strip_prefix("slurmstepd-").unwrap_or(host);
+    (node.split('.').next() != Some("localhost")).then(|| node.into())
 }
 
 /// Under a launcher that labels nothing: rank 0 opens the rendezvous port, and rank N uses GPU N.

@@ -6,6 +6,9 @@ use crate::read::{Incident, Streak, Weight, time_in};
 use crate::{Echo, Verdict};
 
 const ECHOES_KEPT: usize = 8;
+const HIDDEN_FAILURE: &str = "The exit status is 0, but the log ends in an error. Unless the \
+    program caught it, a pipe or a later command hid the failure: start the script with \
+    `set -e -o pipefail`.";
 
 impl Case<'_> {
     pub(super) fn report_streak(&self, streak: &Streak) -> Finding {
@@ -75,6 +78,9 @@ impl Case<'_> {
                 self.standing()
                     .any(|incident| incident.uncaught && incident.evidence.line == echo.line)
             });
+            if !verdict.echoes.is_empty() {
+                verdict.advice = HIDDEN_FAILURE.into();
+            }
         }
         Finding {
             verdict,
