@@ -188,4 +188,5 @@ def test_a_shell_that_outlives_its_job_keeps_its_own_outcomes(cases):
     wait_until(lambda: time.time() > ended + 1)
     stale = {"SLURM_JOB_ID": job, "GPUALERT_HOME": str(site.folder / "elsewhere")}
     for command, word in [("true", "COMPLETED"), ("false", "FAILED")]:
-        assert site.gpualert("run", "--dry-run", "--", command, env=stale).stderr.startswith(word)
+        done = site.gpualert("run", "--dry-run", "--", command, env=stale)
+        assert done.stderr.split()[0] == word
