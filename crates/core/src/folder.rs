@@ -61,6 +61,14 @@ impl Folder {
         self.create_logs()
     }
 
+    /// Put the final record's file on the disk. Most of the cost of syncing a small file is in
+    /// its being new, and this pays that while the job starts.
+    pub fn begin_reserve(&self) -> io::Result<()> {
+        let mut file = private_file().open(self.0.join(RESERVE))?;
+        file.write_all(b" ")?;
+        file.sync_data()
+    }
+
     pub fn reserve_space(&self) -> io::Result<()> {
         private_file()
             .open(self.0.join(RESERVE))?

@@ -32,7 +32,11 @@ pub fn supervise(options: Options, door: Door) -> Exit {
         occupy_standard_descriptors()?;
         let signals = Signals::catch(door.inside_python)?;
         inherited = Some(signals.inherited);
-        run_attempts(&mut Session::begin(options, door, signals))
+        let mut session = Session::begin(options, door, signals);
+        let exit = run_attempts(&mut session)?;
+        // The process ends next, which frees all this sooner than dropping it would.
+        std::mem::forget(session);
+        io::Result::Ok(exit)
     }));
     match wrapped {
         Ok(Ok(exit)) => return exit,

@@ -85,6 +85,7 @@ impl Session {
             }
             step = task.map(|task| Step::join(task, settings.tasks_dir.clone(), &store));
         }
+        store.begin_reserve();
         run.warnings.iter().for_each(|warning| say(warning));
         if let Some(folder) = run.folder.as_ref().filter(|_| settings.verbose) {
             say(&format!("logging to {folder}"));

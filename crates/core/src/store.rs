@@ -96,6 +96,11 @@ impl Store {
         }
     }
 
+    /// Call it last before the job starts: whatever is asked for later waits for its sync.
+    pub fn begin_reserve(&self) {
+        self.with_folder(|folder| folder.begin_reserve());
+    }
+
     pub fn reserve_space(&self) {
         self.with_folder(|folder| folder.reserve_space());
     }
