@@ -13,9 +13,10 @@ test: .venv/installed
 	cargo test --locked --workspace --exclude gpualert-bindings --exclude gpualert-launcher
 	$(PYTEST)
 
-# The wrapper's own tests again, and the binary's, against dist/gpualert.
+# The binary's own tests, and those again that reach the wrapper or a bundled library.
 test-binary: .venv/installed dist/gpualert
-	TEST_BINARY=dist/gpualert $(PYTEST) tests/wrapper tests/binary
+	TEST_BINARY=dist/gpualert $(PYTEST) tests/binary tests/wrapper tests/config \
+		tests/delivery/test_chat.py tests/report/test_show.py
 
 # Install from the wheel and from a git URL (HEAD, so commit first), outside the checkout.
 test-install: .venv/installed

@@ -15,7 +15,9 @@ IDLE_HOOKS = {"pyi_rth_inspect", "pyi_rth_pkgutil", "pyi_rth_cryptography_openss
 
 analysis = Analysis(
     [f"{SPECPATH}/entry.py"],
-    hiddenimports=collect_submodules("gpualert"),
+    hiddenimports=collect_submodules("gpualert") + collect_submodules("apprise.plugins"),
+    # Apprise finds its plugins by listing their folder.
+    module_collection_mode={"apprise.plugins": "pyz+py"},
     excludes=UNUSED,
 )
 scripts = [script for script in analysis.scripts if script[0] not in IDLE_HOOKS]
