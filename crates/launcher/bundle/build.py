@@ -1,7 +1,6 @@
 """Makes the static binary: `python build.py LAUNCHER OUTPUT`, where gpualert and PyInstaller are
 installed. `make binary` sets that up. `src/payload.rs` describes the layout."""
 
-import gzip
 import hashlib
 import io
 import os
@@ -14,6 +13,7 @@ import tarfile
 from pathlib import Path
 
 import notices
+import zstandard
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
@@ -29,7 +29,9 @@ def freeze_front_end() -> tuple[Path, list[Path]]:
     """The front end's folder, and the libraries that were copied into it."""
     command = [sys.executable, "-m", "PyInstaller", "--noconfirm", "--log-level=WARN"]
     command += [f"--distpath={WORK}", f"--workpath={WORK / 'work'}", str(HERE / "front_end.spec")]
-    subprocess.run(command, check=True)
+    # Modules are left as they are, since they pack better together than one by one.
+    environment = {**os.environ, "PYINSTALLER_ZLIB_COMPRESSION_LEVEL": "0"}
+    subprocess.run(command, env=environment, check=True)
     libraries = (WORK / "libraries.txt").read_text().splitlines()
     return WORK / "front_end", [Path(library) for library in libraries]
 
@@ -61,7 +63,11 @@ def pack(folder: Path) -> bytes:
             entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
             with path.open("rb") as content:
                 archive.addfile(entry, content)
-    packed = gzip.compress(tar.getvalue(), compresslevel=6, mtime=0)
+    # The window is what unpacking takes in memory, beside a running job.
+    settings = zstandard.ZstdCompressionParameters.from_level(
+        12, window_log=20, write_checksum=True, threads=-1
+    )
+    packed = zstandard.ZstdCompressor(compression_params=settings).compress(tar.getvalue())
     lines = (f"{path.stat().st_size} {path.relative_to(folder)}\n" for path in files)
     manifest = "".join(lines).encode()
     digest = hashlib.sha256(packed).hexdigest().encode()

@@ -1,14 +1,14 @@
-//! What is appended to the executable: a gzipped tar of the front end, its manifest, and a
+//! What is appended to the executable: a zstd tar of the front end, its manifest, and a
 //! footer of two lengths (u64, little-endian), sixteen hex digits of a hash, and `MAGIC`.
 
 use std::ffi::{CStr, OsStr};
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use flate2::read::GzDecoder;
+use zstd::Decoder;
 
 const MAGIC: &[u8] = b"gpualert";
 const FOOTER: u64 = 40;
@@ -82,7 +82,7 @@ impl Payload {
 
     /// The notices are the archive's first file.
     pub fn print_licenses(&self) -> io::Result<()> {
-        let mut archive = self.contents()?.open();
+        let mut archive = self.contents()?.open()?;
         let mut notices = archive
             .entries()?
             .next()
@@ -92,12 +92,12 @@ impl Payload {
 }
 
 impl<'a> Contents<'a> {
-    fn open(&self) -> tar::Archive<GzDecoder<Section<'a>>> {
-        tar::Archive::new(GzDecoder::new(self.archive))
+    fn open(&self) -> io::Result<tar::Archive<Decoder<'static, BufReader<Section<'a>>>>> {
+        Decoder::new(self.archive).map(tar::Archive::new)
     }
 
     pub fn unpack(&self, folder: &Path) -> io::Result<()> {
-        let mut archive = self.open();
+        let mut archive = self.open()?;
         // Fresh times, or a cleaner of old files would take them at once.
         archive.set_preserve_mtime(false);
         archive.unpack(folder)?;
