@@ -69,3 +69,23 @@ def test_a_real_job_from_start_to_inbox(mail_server, put):
         for said in ("ZeroDivisionError", "29 of 100", "0.93", "looks like credentials"):
             assert said in body
         assert "s3cr3tV4lue" not in body
+
+
+def test_every_kind_of_result_file_reaches_a_waiting_mail(mail_server):
+    """Each is read by a library that is imported late, which the binary must carry."""
+    job = """if True:
+        import openpyxl, PIL.Image
+        book = openpyxl.Workbook()
+        book.active.append(["val_f1"]), book.active.append([0.625]), book.save("results.xlsx")
+        open("metrics.yaml", "w").write("test_auc: 0.875")
+        PIL.Image.effect_noise((3000, 2000), 9).save("samples.jpg")
+        print(*(f"step {n} loss {1 / n}" for n in range(1, 30)), sep="\\n")
+    """
+    mail_server.stop()
+    gpualert("run", "--name=sweep", "--", sys.executable, "-c", job)
+    assert "COMPLETED sweep" in gpualert("outbox").stdout
+    mail_server.start()
+    gpualert("flush")
+    mail = mail_server.only()
+    assert "0.625" in mail.text_plain[0] and "0.875" in mail.text_plain[0]
+    assert mail.text_html[0].count("cid:") == 2
