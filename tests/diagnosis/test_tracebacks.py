@@ -149,3 +149,10 @@ def test_a_later_line_of_the_message_names_the_cause(raised):
     verdict = explain(log.encode(), 1)
     assert verdict.cause == "shape_mismatch"
     assert "head.weight" in verdict.advice
+
+
+@pytest.mark.parametrize("folder", ["/env/python3.{n}/lib", "/apps/cuda/12.{n}/lib", "/j/{n}/lib"])
+def test_paths_in_a_native_backtrace_are_not_training_steps(folder):
+    stack = "".join(f"{folder.format(n=n)}/libx.so(+0x8e52) [0x7fa4]\n" for n in range(20))
+    verdict = explain(f"Fatal Python error: Segmentation fault\n{stack}".encode(), 139)
+    assert (verdict.cause, verdict.evidence.line) == ("segfault", 1)

@@ -137,7 +137,7 @@ def test_ctrl_c_stops_a_shell_loop(home, terminal):
 
 
 def test_the_jobs_escape_sequences_are_not_replayed_in_our_words(terminal):
-    terminal.run(r"raise RuntimeError('\x1b]0;new title\x07\x1b[2J boom')")
+    terminal.run(r"raise RuntimeError('\x1b]0;new title\x07\x1b[2J ' + 'BOOM'.lower())")
     terminal.expect("boom")
     ours = terminal.expect("prompt> ")
     assert "boom" in ours

@@ -68,7 +68,15 @@ impl Reading {
                     .iter()
                     .take_while(|&&byte| matches!(byte, b'0'..=b'9' | b'.' | b'/'))
                     .count();
-                parser.read_number(&lowercase[start..at]);
+                // The versions in `python3.12/lib` and `/cuda/12.4/lib` count no steps.
+                let in_path = match bytes[..start] {
+                    [.., before, b'.'] => before.is_ascii_digit(),
+                    [.., b'/'] => true,
+                    _ => false,
+                };
+                if !in_path {
+                    parser.read_number(&lowercase[start..at]);
+                }
             } else if matches!(first, b',' | b';' | b'{') {
                 (parser.name, parser.counting, parser.previous) = (None, false, [""; 2]);
             }
