@@ -132,3 +132,10 @@ def test_the_newest_checkpoint_needs_no_pattern(put):
     os.utime(put("ckpt/9.pt"), (time.time() - 9,) * 2)
     newest = put("ckpt/10.pt")
     assert search(patterns=[]).checkpoint.path == str(newest)
+
+
+@pytest.mark.parametrize("other", ["rng_state_0.pth", "optimizer.pt", "scheduler.pt", "scaler.pt"])
+def test_the_checkpoint_is_the_weights_not_what_was_saved_after_them(put, other):
+    weights, later = put("checkpoint-9/model.safetensors"), put(f"checkpoint-9/{other}")
+    os.utime(later, (weights.stat().st_mtime + 1,) * 2)
+    assert search(patterns=[]).checkpoint.path == str(weights)

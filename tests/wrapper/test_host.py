@@ -38,3 +38,10 @@ def test_shared_memory_is_measured(home):
     [space] = records(home)[0]["host_evidence"]["space"]
     shm = os.statvfs("/dev/shm")
     assert (space["path"], space["total"]) == ("/dev/shm", shm.f_blocks * shm.f_frsize)
+
+
+@needs_linux
+def test_a_killed_worker_gets_the_counters_word_too(cgroup, mail_server):
+    job = "raise RuntimeError('DataLoader worker (pid 7) is killed by signal: Killed.')"
+    gpualert("run", "--", *python(job), preexec_fn=cgroup)
+    assert "did not act in the job's cgroup" in mail_server.only().text_plain[0]

@@ -31,6 +31,8 @@ _MAX_OPEN_FOLDERS = 64
 _TOOL_FOLDERS = frozenset({"__pycache__", "node_modules", "site-packages", "venv"})
 _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors", ".h5", ".keras", ".gguf", ".distcp")
 _CHECKPOINTS_TOO = (".pth.tar", ".msgpack", ".pdparams", "model.bin")
+# Trainers save these after the weights, in the same folder.
+_BESIDE_CHECKPOINTS = ("rng_state", "optimizer", "scheduler", "scaler")
 # The kernel stamps files with a clock that stands still between its ticks, at most 10 ms apart.
 _TICK = 0.011
 
@@ -191,7 +193,9 @@ class _Scan:
         if wanted and self._is_new(status, path):
             self._matches.append(found)
         newest = self._checkpoint is None or found.modified > self._checkpoint.modified
-        if newest and not found.obstacle and path.lower().endswith(_CHECKPOINTS + _CHECKPOINTS_TOO):
+        name = os.path.basename(path).lower()
+        has_weights = name.endswith(_CHECKPOINTS + _CHECKPOINTS_TOO)
+        if newest and has_weights and not (found.obstacle or name.startswith(_BESIDE_CHECKPOINTS)):
             self._checkpoint = found
         return True
 

@@ -155,7 +155,7 @@ def _locate(run: Run, verdict: VerdictJson) -> list[Block]:
     rows = [
         ("Exception", exception if exception and exception not in quoted else None),
         ("Your code", frame and f"{frame['file']}:{frame['line']} in {frame['function']}"),
-        ("First to fail", first),
+        ("First to fail" if verdict["first_hand"] else "First to notice", first),
         ("In log", verdict["source"]),
     ]
     if host_evidence := run["host_evidence"]:
@@ -163,7 +163,7 @@ def _locate(run: Run, verdict: VerdictJson) -> list[Block]:
         if kills:
             under = f", under a limit of {text.memory(limit)}" if limit else ""
             rows.append(("OOM killer", f"{text.counted(kills, 'kill')} in the job's cgroup{under}"))
-        elif kills == 0 and run["signal"] == "SIGKILL":
+        elif kills == 0 and (run["signal"] == "SIGKILL" or verdict["cause"] == "oom_killer"):
             rows.append(("OOM killer", "did not act in the job's cgroup"))
         for space in host_evidence["space"]:
             room = f"{text.size(space['free'])} of {text.size(space['total'])} on {space['path']}"
