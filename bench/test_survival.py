@@ -36,8 +36,8 @@ WAYS = {
 
 
 def take_log(home):
-    """The text of the one log there is, which is then removed."""
-    logs = [*home.glob("logs/*/combined.log"), *Path().glob("job.log")]
+    """The text of the one run's logs, which are then removed."""
+    logs = [*home.glob("logs/*/*.log"), *Path().glob("job.log")]
     text = "".join(log.read_text() for log in logs)
     for log in logs:
         log.unlink()

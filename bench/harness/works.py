@@ -167,7 +167,7 @@ def busy_job(on):
 
 def memory(on):
     job = [sys.executable, "-S", JOBS / "busy.py", "200", "spent"]
-    return weigh(on, "Memory beside that job", job)
+    return weigh(on, "Memory beside a CPU-bound job", job)
 
 
 def memory_under_bulk(on):

@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import subprocess
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -160,3 +161,15 @@ def test_a_late_childs_output_still_reaches_a_file(start):
         assert start(*QUIET, *job, stdout=out).wait() == 0
     Path("go").touch()
     wait_until(lambda: text_of("out") == "late\n")
+
+
+@pytest.mark.parametrize(("first", "then"), [(1, 2), (2, 1)])
+def test_one_stream_does_not_overtake_the_others_last_lines(first, then):
+    """Between streams the order is approximate, so a busy machine may spoil some runs."""
+    job = f"for n in range(200): os.write({first}, b'%d\\n' % n)\nos.write({then}, b'last')"
+
+    def is_in_order():
+        both = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        return gpualert("run", *QUIET, *python(job), **both).stdout.endswith("199\nlast")
+
+    assert len(list(islice(filter(None, (is_in_order() for _ in range(40))), 10))) == 10

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use gpualert_diagnose::Rules;
@@ -48,6 +48,8 @@ struct Sink {
     logs: Arc<Logs>,
     reader: Arc<Reader>,
     unread: Mutex<VecDeque<Pending<()>>>,
+    /// How many streams have output just now.
+    turns: AtomicUsize,
 }
 
 impl Sink {
@@ -88,6 +90,7 @@ impl Relay {
             logs,
             reader: Reader::new(rules),
             unread: Mutex::default(),
+            turns: AtomicUsize::new(0),
         });
         let mut pumps = Vec::new();
         let mut open = |stream: Stream| {
@@ -137,9 +140,7 @@ impl Relay {
             let Some(event) = events.next().filter(|event| !event.is_empty()) else {
                 return true;
             };
-            let own = pump.clone();
-            let start = || std::thread::Builder::new().spawn(move || own.run()).is_ok();
-            !(event.contains(PollFlags::IN) && start()) && pump.step().is_some()
+            !(event.contains(PollFlags::IN) && pump.spawn()) && pump.step().is_some()
         });
     }
 

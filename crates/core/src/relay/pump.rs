@@ -7,6 +7,7 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
@@ -61,6 +62,34 @@ enum Echo {
     Spliced(Arc<(PipeReader, PipeWriter)>, usize, Chunk),
 }
 
+/// Held while a stream has output. What the other stream has let pile up is older than what
+/// wakes this one, so it goes first: else a traceback would land above the last prints.
+struct Turn {
+    sink: Arc<Sink>,
+    is_second: bool,
+}
+
+impl Turn {
+    fn take(sink: &Arc<Sink>) -> Self {
+        Self {
+            sink: sink.clone(),
+            is_second: sink.turns.fetch_add(1, SeqCst) > 0,
+        }
+    }
+
+    fn wait(&self) {
+        if self.is_second {
+            thread::sleep(COALESCE * 2);
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.sink.turns.fetch_sub(1, SeqCst);
+    }
+}
+
 impl Pump {
     pub fn new(stream: Stream, channel: Channel, sink: Arc<Sink>) -> Arc<Self> {
         Arc::new(Self {
@@ -75,22 +104,30 @@ impl Pump {
         })
     }
 
-    /// Relay until the channel ends or is closed.
-    pub fn run(&self) {
+    /// Relay on a thread of its own, until the channel ends or is closed. False if none starts.
+    pub fn spawn(self: &Arc<Self>) -> bool {
+        let (pump, turn) = (self.clone(), Turn::take(&self.sink));
+        thread::Builder::new().spawn(move || pump.run(turn)).is_ok()
+    }
+
+    fn run(&self, mut turn: Turn) {
         let source = &self.channel.source;
         let bulk = if self.channel.is_pty { PTY_BULK } else { BULK };
+        turn.wait();
         while let Some(moved) = self.step() {
-            if (1..bulk).contains(&moved) {
+            if moved == 0 {
+                drop(turn);
+                // The limit is for noticing `close` while a daemon holds the channel open.
+                let limit = Duration::from_millis(250);
+                os::poll(&mut [PollFd::new(source, PollFlags::IN)], Some(limit));
+                turn = Turn::take(&self.sink);
+                turn.wait();
+            } else if moved < bulk {
                 // Asks for no event, and so wakes early only when the job hangs up.
                 os::poll(
                     &mut [PollFd::new(source, PollFlags::empty())],
                     Some(COALESCE),
                 );
-            }
-            if moved < bulk {
-                // The limit is for noticing `close` while a daemon holds the channel open.
-                let limit = Duration::from_millis(250);
-                os::poll(&mut [PollFd::new(source, PollFlags::IN)], Some(limit));
             }
         }
     }
