@@ -20,7 +20,7 @@ test-binary: .venv/installed dist/gpualert
 
 # Install from the wheel and from a git URL (HEAD, so commit first), outside the checkout.
 test-install: .venv/installed
-	TEST_INSTALL=1 $(PYTEST) tests/test_install.py
+	TEST_INSTALL=1 $(PYTEST) tests/test_install.py $(ARGS)
 
 lint: .venv/installed
 	cargo fmt --all --check

@@ -22,7 +22,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make test-binary
+      - run: make test-binary test-install
       - run: mv dist/gpualert dist/gpualert-linux-${{ matrix.arch }}
       - uses: actions/upload-artifact@v4
         with:
