@@ -10,7 +10,7 @@ SOURCES := Cargo.toml Cargo.lock pyproject.toml rules.toml \
 .PHONY: test test-binary test-install lint binary bench clean
 
 test: .venv/installed
-	cargo test --locked --workspace --exclude gpualert-bindings --exclude gpualert-launcher
+	cargo test --locked --workspace
 	$(PYTEST)
 
 # The binary's own tests, and those again that reach the wrapper or a bundled library.
